@@ -1,0 +1,1 @@
+"""The CPU device: kernels generated at run time through LLVM."""
