@@ -1,0 +1,115 @@
+"""The general kernel: pack a block of B, and run the register tile along the rows of A."""
+
+from __future__ import annotations
+
+import functools
+from typing import Generic, NamedTuple
+
+from rushlight_cpu_llvm import elements, jit, launcher
+from rushlight_cpu_llvm.gemm import blocks
+from rushlight_cpu_llvm.gemm.blocks import Block, Word
+from rushlight_cpu_llvm.gemm.matrix import Matrix, panel_width, sum_vector
+from rushlight_cpu_llvm.values import I64, Pointer, Value
+
+ROW_UNIT = 2
+STRIP_ROWS = 48  # of A that are packed at a time
+
+
+class Recipe(NamedTuple, Generic[Word]):
+    """The kernel's own parameters: the functions that it calls, and how it divides its scratch."""
+
+    product: Word
+    edge_product: Word  # for the columns past the last whole panel
+    pack_a: Word  # or zero, to read A where it lies
+    pack_b: Word
+    pack_bias: Word
+    b_in_place: Word  # whether only its edge is packed
+    block_depth: Word
+    strip_offset: Word
+    stage_offset: Word
+
+
+@functools.cache
+def load(dtype: str, staged: bool) -> int:
+    generate = launcher.task_function(functools.partial(emit, dtype, staged))
+    return jit.load(f"gemm tiled {dtype} {staged}", generate)
+
+
+def emit(dtype: str, staged: bool, task: launcher.Task) -> None:
+    """If ``staged``, a block is summed in scratch memory, on top of its bias, and then stored."""
+    b = task.builder
+    vector = sum_vector(dtype, b.target)
+    width, scratch = panel_width(vector, b.target), task.scratch.cast(vector.vector(1))
+    recipe = Recipe(*blocks.own_parameters(task, len(Recipe._fields)))
+    with blocks.each_block(task, dtype, ROW_UNIT, width, len(recipe)) as block:
+        if not staged:
+            _multiply(block, recipe, scratch, width)
+            return
+        stride = (block.columns + (vector.lanes - 1)) & -vector.lanes
+        stage = Matrix(scratch + recipe.stage_offset, stride, b.constant(1, I64))
+        with b.when(block.has_bias):
+            panels = _as_panels(stage, width)
+            b.call(recipe.pack_bias, None, *panels, *block.bias, block.rows, block.columns)
+        _multiply(block._replace(out=stage, bias=stage), recipe, scratch, width)
+        with b.loop(0, block.rows) as row:
+            _store_row(block.out.at(row, 0), stage.at(row, 0), block.columns, dtype)
+
+
+def _as_panels(matrix: Matrix, width: int) -> Matrix:
+    return matrix._replace(column_stride=matrix.row_stride.builder.constant(width, I64))
+
+
+def _choose(condition: Value, yes: Matrix, no: Matrix) -> Matrix:
+    b = condition.builder
+    start = Pointer(b.select(condition, yes.start.address, no.start.address), no.start.element)
+    return Matrix(
+        start,
+        b.select(condition, yes.row_stride, no.row_stride),
+        b.select(condition, yes.column_stride, no.column_stride),
+    )
+
+
+def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int) -> None:
+    b = block.rows.builder
+    whole, edge = block.columns & -width, block.columns & width - 1
+    b_in_place, packs_a = recipe.b_in_place.ne(0), recipe.pack_a.ne(0)
+    first_packed = b.select(b_in_place, whole, 0)
+    packed = Matrix(scratch, b.constant(width, I64), recipe.block_depth * width)
+    strip = Matrix(scratch + recipe.strip_offset, recipe.block_depth, b.constant(1, I64))
+    strip_rows = b.select(packs_a, STRIP_ROWS, block.rows)
+
+    # One round even if k is zero, to write zeros or the bias.
+    with b.loop(0, b.maximum(block.depth, 1), recipe.block_depth) as step:
+        depth = b.minimum(block.depth - step, recipe.block_depth)
+        right = block.b.moved(step, 0)
+        with b.when(first_packed < block.columns):
+            count = block.columns - first_packed
+            b.call(recipe.pack_b, None, *packed, *right.moved(0, first_packed), depth, count)
+        panels = _choose(b_in_place, _as_panels(right, width), packed)
+        edge_panel = packed.moved(0, (whole - first_packed) // width)
+
+        with b.loop(0, block.rows, strip_rows) as row:
+            rows = b.minimum(block.rows - row, strip_rows)
+            with b.when(packs_a):
+                source = block.a.moved(row, step)
+                b.call(recipe.pack_a, None, *_as_panels(strip, width), *source, rows, depth)
+            left = _choose(packs_a, strip, block.a.moved(row, step))
+            for product, column, columns, factor in (
+                (recipe.product, 0, whole, panels),
+                (recipe.edge_product, whole, edge, edge_panel),
+            ):
+                with b.when(columns > 0):
+                    out = block.out.moved(row, column)
+                    addend = _choose(step > 0, out, block.bias.moved(row, column))
+                    start = b.select((step > 0) | block.has_bias, addend.start.address, 0)
+                    addend = addend._replace(start=Pointer(start, scratch.element))
+                    b.call(product, None, *out, *addend, *left, *factor, rows, columns, depth)
+
+
+def _store_row(out: Pointer, sums: Pointer, columns: Value, dtype: str) -> None:
+    b = columns.builder
+    lanes = sum_vector(dtype, b.target).lanes
+    whole = columns & -lanes
+    for start, stop, count in (0, whole, lanes), (whole, columns, 1):
+        with b.loop(start, stop, count) as column:
+            (out + column).store(elements.encode((sums + column).load(count), dtype))
