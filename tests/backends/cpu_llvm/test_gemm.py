@@ -121,7 +121,7 @@ def check(
     assert (abs(result.astype(np.float64) - expected) <= allowed).all(), case
 
 
-@pytest.fixture(params=[1, 2, 3, 7, 64])
+@pytest.fixture(params=[1, 2, 3, 11, 64])
 def threads(request: pytest.FixtureRequest) -> Iterator[None]:
     before = launcher.thread_count()
     launcher.set_thread_count(request.param)
@@ -166,6 +166,13 @@ def test_batches_broadcast(layouts: tuple[str, str], out_layout: str) -> None:
     for (m, n, k), (left, right) in itertools.product(SIZES[:-1], batches):
         for bias in None, (1, n), (*left, m, n):
             check((*left, m, k), (*right, k, n), bias, layouts, out_layout=out_layout)
+
+
+@pytest.mark.parametrize("b_layout", ["rows", "columns"])
+@pytest.mark.parametrize("bias", [None, (1, 21), (5, 21), (2, 3, 5, 21), (3, 5, 1)])
+def test_a_batch_that_shares_b_is_more_rows(bias: tuple[int, ...] | None, b_layout: str) -> None:
+    for b_batch in (), (2, 1):
+        check((2, 3, 5, 300), (*b_batch, 300, 21), bias, ("dense", b_layout), out_layout="dense")
 
 
 def test_interleaved_heads() -> None:

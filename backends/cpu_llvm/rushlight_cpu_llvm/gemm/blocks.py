@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from rushlight_cpu_llvm import elements
 from rushlight_cpu_llvm.builder import Variable
-from rushlight_cpu_llvm.gemm.matrix import Matrix
+from rushlight_cpu_llvm.gemm.matrix import Matrix, choose
 from rushlight_cpu_llvm.launcher import Task
 from rushlight_cpu_llvm.values import I64, Pointer, Value
 
@@ -28,6 +28,7 @@ class Grid(NamedTuple, Generic[Word]):
     n: Word
     k: Word
     has_bias: Word
+    swapped: Word  # whether a and b arrive in the opposite order
     batch_rank: Word
     row_blocks: Word
     column_blocks: Word
@@ -54,39 +55,30 @@ def own_parameters(task: Task, count: int) -> list[Value]:
 
 @contextmanager
 def each_block(
-    task: Task, dtype: str, row_unit: int, column_unit: int, own_parameters: int = 0
+    task: Task, dtype: str, row_unit: int, column_unit: int, own_count: int = 0
 ) -> Iterator[Block]:
     """Loop over this task's blocks, whose edges fall on multiples of the units."""
     b = task.builder
     grid = Grid(*(task.parameters[at] for at in range(len(Grid._fields))))
     strides = task.parameters + len(grid)
+    dimensions = strides + (2 * OPERANDS + own_count)
+    arrays = [task.array(at, elements.STORED[dtype]) for at in range(OPERANDS)]
+    swapped = grid.swapped.ne(0)
+    arrays[1:3] = choose(swapped, arrays[2], arrays[1]), choose(swapped, arrays[1], arrays[2])
+
     first, last = (grid.blocks * (task.index + end) // grid.tasks for end in (0, 1))
     with b.loop(first, last) as index:
-        rest = index // grid.column_blocks
-        column, columns = _share(
-            grid.n, column_unit, index % grid.column_blocks, grid.column_blocks
-        )
-        row, rows = _share(grid.m, row_unit, rest % grid.row_blocks, grid.row_blocks)
-        dimensions = strides + (2 * OPERANDS + own_parameters)
-        offsets = _batch_offsets(rest // grid.row_blocks, dimensions, grid.batch_rank)
+        rest, column_block = index // grid.column_blocks, index % grid.column_blocks
+        item, row_block = rest // grid.row_blocks, rest % grid.row_blocks
+        column, columns = _share(grid.n, column_unit, column_block, grid.column_blocks)
+        row, rows = _share(grid.m, row_unit, row_block, grid.row_blocks)
         out, left, right, bias = (
-            Matrix(
-                task.array(at, elements.STORED[dtype]) + offset,
-                strides[2 * at],
-                strides[2 * at + 1],
-            )
-            for at, offset in enumerate(offsets)
+            Matrix(arrays[at] + offset, strides[2 * at], strides[2 * at + 1])
+            for at, offset in enumerate(_batch_offsets(item, dimensions, grid.batch_rank))
         )
-        yield Block(
-            out.moved(row, column),
-            left.moved(row, 0),
-            right.moved(0, column),
-            bias.moved(row, column),
-            grid.has_bias.ne(0),
-            rows,
-            columns,
-            grid.k,
-        )
+        out, bias = out.moved(row, column), bias.moved(row, column)
+        left, right = left.moved(row, 0), right.moved(0, column)
+        yield Block(out, left, right, bias, grid.has_bias.ne(0), rows, columns, grid.k)
 
 
 def _share(size: Value, unit: int, part: Value, parts: Value) -> tuple[Value, Value]:

@@ -34,6 +34,10 @@ class Matrix(NamedTuple):
         return self._replace(start=self.at(row, column))
 
 
+def choose(condition: Value, yes: Pointer, no: Pointer) -> Pointer:
+    return Pointer(condition.builder.select(condition, yes.address, no.address), no.element)
+
+
 def sum_vector(dtype: str, target: Target) -> Type:
     """One register of the type that products are summed in: 32 bits at least."""
     lane = elements.COMPUTED[dtype] if elements.COMPUTED[dtype].bits >= 32 else I32

@@ -10,6 +10,9 @@ from rushlight_cpu_llvm.builder import Module
 from rushlight_cpu_llvm.gemm.matrix import MATRIX, Matrix, panel_width, sum_vector, widen
 from rushlight_cpu_llvm.values import I64, Pointer, Value
 
+# Rows that are copied side by side, so that reads and writes both come in long runs.
+BAND_ROWS = 8
+
 
 class Layout(enum.IntEnum):
     """What is contiguous in a matrix."""
@@ -32,24 +35,32 @@ def pack(
         return panels.at(row, column >> width.bit_length() - 1) + (column & width - 1)
 
     if layout is Layout.ROWS:
-        with b.loop(0, rows) as row, b.loop(0, copied, lanes) as column:
-            place(row, column).store(widen((source.at(row, 0) + column).load(lanes), dtype))
+        in_panels = columns & -width
+        with b.loop(0, rows, BAND_ROWS) as band:
+            for first, last, count in (0, in_panels, width), (in_panels, copied, lanes):
+                with (
+                    b.loop(first, last, count) as column,
+                    b.loop(band, b.minimum(band + BAND_ROWS, rows)) as row,
+                ):
+                    run, target = source.at(row, 0) + column, place(row, column)
+                    for at in range(0, count, lanes):
+                        (target + at).store(widen((run + at).load(lanes), dtype))
 
     with b.loop(copied, columns, lanes) as column:
         starts = [source.at(0, b.minimum(column + lane, columns - 1)) for lane in range(lanes)]
-        target = panels._replace(start=place(0, column))
+        packed = panels._replace(start=place(0, column))
         side = 16 // vector.size
         transposed = rows & -side if layout is Layout.COLUMNS else b.constant(0, I64)
         if layout is Layout.COLUMNS:
             with b.loop(0, transposed, side) as row:
                 runs = [widen((start + row).load(side), dtype) for start in starts]
                 for offset, value in enumerate(transpose(runs)):
-                    target.at(row + offset, 0).store(value)
+                    packed.at(row + offset, 0).store(value)
         with b.loop(transposed, rows) as row:
             gathered = b.constant(0, source.start.element.vector(lanes))
             for lane, start in enumerate(starts):
                 gathered = gathered.with_lane(lane, start[row * source.row_stride])
-            target.at(row, 0).store(widen(gathered, dtype))
+            packed.at(row, 0).store(widen(gathered, dtype))
 
 
 def transpose(runs: list[Value]) -> list[Value]:

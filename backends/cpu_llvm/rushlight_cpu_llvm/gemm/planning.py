@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rushlight_cpu_llvm import elements, launcher
 from rushlight_cpu_llvm.gemm import dots, tiled
-from rushlight_cpu_llvm.gemm.blocks import Grid
+from rushlight_cpu_llvm.gemm.blocks import OPERANDS, Grid
 from rushlight_cpu_llvm.gemm.matrix import panel_width, sum_vector
 from rushlight_cpu_llvm.gemm.packing import Layout, load_pack
 from rushlight_cpu_llvm.gemm.tile import load_product
@@ -16,14 +16,15 @@ from rushlight_cpu_llvm.launcher import Launch
 from rushlight_cpu_llvm.target import host_target
 from rushlight_cpu_llvm.values import Type
 
-TASK_WORK = 1 << 17  # multiply-adds that repay another thread: about 3 microseconds
+TASK_WORK = 1 << 17  # multiply-adds that repay another thread: about 3 microseconds of them
 LONG_WORK = 1 << 22  # and that repay releasing the GIL
-BLOCK_DEPTH = 256
-PACKED_BYTES = 256 << 10  # a packed block of B stays in the second-level cache
+PACKED_BYTES = 256 << 10  # of B, which stay in the second-level cache
+BLOCK_DEPTH = 512  # a tile's rows of A stay in the first-level cache
+STRIP_DEPTH = 128  # and so does a whole strip, where A is packed
 STAGE_ROWS = 240
-STREAMED_ROWS = 6
-STREAMED_DEPTH = 8
-PACK_A = 1 << 30
+STREAMED_ROWS = 8  # so few rows of A do not repay packing B
+THIN = 12  # nor do so few repay transposing it, if k is long
+PACK_A_COLUMNS = 96  # so many repay packing an A whose rows are not contiguous
 
 Strides = tuple[int, ...]
 
@@ -52,121 +53,130 @@ def plan_gemm(
     Each operand is given by its strides in elements, and ``out`` has contiguous rows. The launch
     takes a buffer and an offset for each of them, in this order.
     """
-    has_bias = bias is not None
-    bias = bias or out
+    has_bias, bias = bias is not None, bias or out
+    outer = len(batch)
+    # Batch dimensions that share one B and continue the rows are more rows, packing B only once.
+    while outer and b[outer - 1] == 0 and all(x[outer - 1] == m * x[-2] for x in (out, a, bias)):
+        outer -= 1
+        m *= batch[outer]
+
+    thin = min(m, n)
+    by_dots = a[-1] == b[-2] == 1 and thin <= THIN and k >= 16 * thin and "float" in dtype
+    # Both kernels stream B past a few rows of A, so few columns are computed as the transpose.
+    swapped = n < m and (by_dots or n == out[-2] == 1)
+    if swapped:
+        m, n = n, m
+        out, a, b, bias = ((*x[:-2], x[-1], x[-2]) for x in (out, b, a, bias))
+
     dimensions: list[int] = []
-    count = 1
-    for at in reversed(range(len(batch))):
+    for at in reversed(range(outer)):
         if batch[at] > 1:
             dimensions += batch[at], out[at], a[at], b[at], bias[at]
-            count *= batch[at]
+    count = math.prod(batch[:outer])
     out, a, b, bias = out[-2:], a[-2:], b[-2:], bias[-2:]
 
-    # A thin product is bound by memory, so count each element read as a few multiply-adds.
+    # A thin product is bound by memory, so each element counts as a few multiply-adds.
     work = count * (m + 4) * (n + 4) * (k + 4)
-    threads = max(1, min(launcher.thread_count(), work // TASK_WORK))
+    threads = min(launcher.thread_count(), work // TASK_WORK) or 1
     parts = threads // math.gcd(threads, count) if count < 4 * threads else 1
-    if _suits_dots(dtype, m, n, k, a, b):
-        kernel = _plan_dots(dtype, m, n, parts)
+    if by_dots:
+        kernel = _plan_dots(dtype, m, n, k, parts)
     else:
-        kernel = _plan_tiled(dtype, m, n, k, a, b, bias, parts)
+        kernel = _plan_tiled(dtype, m, n, k, a, b, bias if has_bias else None, parts)
 
-    blocks = count * kernel.row_blocks * kernel.column_blocks
-    tasks = min(blocks, 4 * threads) if threads > 1 else 1
-    rank = len(dimensions) // 5
-    grid = Grid(m, n, k, has_bias, rank, kernel.row_blocks, kernel.column_blocks, blocks, tasks)
-    parameters = (*grid, *out, *a, *b, *bias, *kernel.parameters, *dimensions)
+    address, row_blocks, column_blocks, own, scratch_bytes = kernel
+    rank, blocks = len(dimensions) // (1 + OPERANDS), count * row_blocks * column_blocks
+    tasks = min(blocks, 8 * threads) if threads > 1 else 1
+    grid = Grid(m, n, k, has_bias, swapped, rank, row_blocks, column_blocks, blocks, tasks)
+    parameters = (*grid, *out, *a, *b, *bias, *own, *dimensions)
     signature = _signature(dtype, has_bias)
-    return launcher.bind(
-        kernel.address, signature, parameters, tasks, kernel.scratch_bytes, work > LONG_WORK
-    )
+    return launcher.bind(address, signature, parameters, tasks, scratch_bytes, work > LONG_WORK)
 
 
-def _suits_dots(dtype: str, m: int, n: int, k: int, a: Strides, b: Strides) -> bool:
-    thin = min(m, n)
-    return a[1] == b[0] == 1 and thin <= 12 and k >= 16 * thin and "float" in dtype
-
-
-def _plan_dots(dtype: str, m: int, n: int, parts: int) -> _Kernel:
-    height, width = (
-        (1, 1)
-        if m == n == 1
-        else (1, 4)
-        if m == 1
-        else (4, 1)
-        if n == 1
-        else (2, 4)
-        if m == 2
-        else (4, 3)
-    )
-    blocks = _split(-(-m // height), -(-n // width), height, width, parts)
-    return _Kernel(dots.load(dtype, height, width), *blocks)
+def _plan_dots(dtype: str, m: int, n: int, k: int, parts: int) -> _Kernel:
+    height, width = (1, 1) if n == 1 else (m, 4) if m <= 2 else (4, 3)
+    return _Kernel(dots.load(dtype, height, width), *_split(m, n, k, height, width, parts))
 
 
 def _plan_tiled(
-    dtype: str, m: int, n: int, k: int, a: Strides, b: Strides, bias: Strides, parts: int
+    dtype: str, m: int, n: int, k: int, a: Strides, b: Strides, bias: Strides | None, parts: int
 ) -> _Kernel:
-    vector, width, widened = _vector_of(dtype)
-    staged = widened or (bias[1] != 1 and n > 1)
-    b_in_place = b[1] == 1 and m <= STREAMED_ROWS and not widened
-    packs_a = widened or (a[1] != 1 and n >= PACK_A)
+    vector, width, widened = _sums_of(dtype)
+    lanes, size = vector.lanes, vector.size
+    streams_b = b[1] == 1 and m <= STREAMED_ROWS and not widened
+    packs_a = widened or (a[1] != 1 and n >= PACK_A_COLUMNS)
+    # Threads that stream update their sums so often that they must not keep them side by side.
+    staged = widened or (bias is not None and bias[1] != 1 and n > 1) or (streams_b and parts > 1)
 
-    rounds = (
-        -(-k // (min(BLOCK_DEPTH, max(STREAMED_DEPTH, 4096 // n)) if b_in_place else BLOCK_DEPTH))
-        or 1
-    )
-    depth = -(-k // (rounds * vector.lanes)) * vector.lanes or 1
-    pairs, panels = -(-m // 2), -(-n // width)
-    row_blocks, column_blocks = _split(pairs, panels, 2, width, parts)
-    most_panels = PACKED_BYTES // (max(depth, 64) * width * vector.size)
-    column_blocks *= -(-panels // (column_blocks * most_panels))
+    deepest = STRIP_DEPTH if packs_a else BLOCK_DEPTH
+    if streams_b:  # as few long rows at once as the hardware can prefetch
+        deepest = min(deepest, max(8 if m < 4 else 16, 4096 // n))
+    depth = _ceiling(k, _ceiling(k, deepest) * 8) * 8 if k else 8
+
+    row_blocks, column_blocks = _split(m, n, k, tiled.ROW_UNIT, width, parts)
+    panels, most_panels = _ceiling(n, width), PACKED_BYTES // (max(depth, 32) * width * size)
+    column_blocks = min(panels, column_blocks * _ceiling(panels, column_blocks * most_panels))
     if staged:
-        row_blocks *= -(-m // (row_blocks * STAGE_ROWS))
+        row_blocks *= _ceiling(m, row_blocks * STAGE_ROWS)
 
-    columns = -(-panels // column_blocks) * width
-    strip_offset = depth * (width if b_in_place else columns)
-    stage_offset = strip_offset + packs_a * tiled.STRIP_ROWS * depth
-    scratch = stage_offset + staged * -(-pairs // row_blocks) * 2 * columns
+    # Scratch memory holds packed B, a strip of A and the stage, each starting on a whole vector.
+    columns = _ceiling(panels, column_blocks) * width
+    strip_offset = depth * (width if streams_b else columns)
+    strip_stride = _ceiling(depth, lanes) * lanes
+    stage_offset = strip_offset + packs_a * tiled.STRIP_ROWS * strip_stride
+    scratch = stage_offset + staged * (m // row_blocks + 2 * tiled.ROW_UNIT) * columns
     recipe = tiled.Recipe(
-        load_product(vector, width // vector.lanes, False) if n >= width else 0,
-        load_product(vector, -(-(n % width) // vector.lanes), True) if n % width else 0,
+        load_product(vector, width // lanes, False) if n >= width else 0,
+        load_product(vector, _ceiling(n % width, lanes), True) if n % width else 0,
         load_pack(dtype, _layout(a)) if packs_a else 0,
         load_pack(dtype, _layout(b)),
-        load_pack(dtype, _layout(bias)) if staged else 0,
-        b_in_place,
+        load_pack(dtype, _layout(bias)) if staged and bias else 0,
+        streams_b,
         depth,
         strip_offset,
+        strip_stride,
         stage_offset,
     )
-    address = tiled.load(dtype, staged)
-    return _Kernel(address, row_blocks, column_blocks, recipe, scratch * vector.size)
+    return _Kernel(tiled.load(dtype, staged), row_blocks, column_blocks, recipe, scratch * size)
 
 
-def _split(rows: int, columns: int, height: int, width: int, parts: int) -> tuple[int, int]:
-    """Cut a grid of tiles into blocks that are nearly square, to read each operand least."""
+def _split(m: int, n: int, k: int, height: int, width: int, parts: int) -> tuple[int, int]:
+    """How many blocks of rows and of columns make about ``parts`` of whole tiles."""
     row_blocks = column_blocks = 1
-    for factor in _prime_factors(parts):
-        taller = rows * height * column_blocks > columns * width * row_blocks
-        if taller or columns < column_blocks * factor:
-            row_blocks = min(rows, row_blocks * factor)
+    for factor in _small_factors(parts):
+        rows, columns = m // row_blocks, n // column_blocks
+        # A cut across the rows packs B twice. A cut between columns reads A twice, and leaves
+        # threads writing side by side in every row.
+        if k * columns <= rows * (k + columns // 4) or columns < width * factor:
+            row_blocks = min(_ceiling(m, height), row_blocks * factor)
         else:
             column_blocks *= factor
     return row_blocks, column_blocks
 
 
+def _ceiling(size: int, unit: int) -> int:
+    return -(-size // unit)
+
+
 def _layout(strides: Strides) -> Layout:
-    return Layout.ROWS if strides[1] == 1 else Layout.COLUMNS if strides[0] == 1 else Layout.NOTHING
+    if strides[1] == 1:
+        return Layout.ROWS
+    return Layout.COLUMNS if strides[0] == 1 else Layout.NOTHING
 
 
 @functools.cache
-def _prime_factors(number: int) -> tuple[int, ...]:
-    """The largest first."""
-    least = next((factor for factor in range(2, number + 1) if number % factor == 0), None)
-    return (*_prime_factors(number // least), least) if least else ()
+def _small_factors(parts: int) -> tuple[int, ...]:
+    """Factors of at most ``parts``, largest first. A large prime would cut only slivers."""
+    factors, rest = [], parts
+    for prime in 7, 5, 3, 2:
+        while rest % prime == 0:
+            factors.append(prime)
+            rest //= prime
+    return tuple(factors) if rest == 1 else _small_factors(parts - 1)
 
 
 @functools.cache
-def _vector_of(dtype: str) -> tuple[Type, int, bool]:
+def _sums_of(dtype: str) -> tuple[Type, int, bool]:
     """The vector of sums, the width of a panel, and whether elements are narrower than sums."""
     vector = sum_vector(dtype, host_target())
     return vector, panel_width(vector, host_target()), elements.STORED[dtype].bits < vector.bits

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from rushlight_cpu_llvm import jit
 from rushlight_cpu_llvm.builder import Module, Variable
 from rushlight_cpu_llvm.gemm.matrix import MATRIX, Matrix, first_lanes
-from rushlight_cpu_llvm.values import I64, Pointer, Type, Value
+from rushlight_cpu_llvm.values import I64, POINTER, Pointer, Type, Value
 
 HEIGHTS = (6, 4, 2, 1)  # any number of rows is a sum of these, so no row is computed in vain
 
@@ -20,7 +20,7 @@ def multiply_tile(
 ) -> Sums:
     """``height`` rows of ``a`` times the first ``vectors`` of a panel's rows, in registers."""
     b = depth.builder
-    a_rows = [a.at(row, 0) for row in range(height)]
+    a_rows = [_opaque(a.at(row, 0)) for row in range(height)]
     sums = [[Variable(b.constant(0, vector)) for _ in range(vectors)] for _ in a_rows]
     with b.loop(0, depth) as step:
         a_offset, panel_row = step * a.column_stride, panel.start + step * panel.row_stride
@@ -30,6 +30,12 @@ def multiply_tile(
             for factor, total in zip(factors, row_sums, strict=True):
                 total.set(b.multiply_add(scale, factor, total.get()))
     return sums
+
+
+def _opaque(pointer: Pointer) -> Pointer:
+    """The same address. If LLVM sees that rows are evenly spaced, it spends an addition on each."""
+    b = pointer.address.builder
+    return Pointer(b.call("llvm.ptrmask.p0.i64", POINTER, pointer, -1), pointer.element)
 
 
 def places(

@@ -8,8 +8,8 @@ from typing import Generic, NamedTuple
 from rushlight_cpu_llvm import elements, jit, launcher
 from rushlight_cpu_llvm.gemm import blocks
 from rushlight_cpu_llvm.gemm.blocks import Block, Word
-from rushlight_cpu_llvm.gemm.matrix import Matrix, panel_width, sum_vector
-from rushlight_cpu_llvm.values import I64, Pointer, Value
+from rushlight_cpu_llvm.gemm.matrix import Matrix, choose, panel_width, sum_vector
+from rushlight_cpu_llvm.values import I64, POINTER, Pointer, Value
 
 ROW_UNIT = 2
 STRIP_ROWS = 48  # of A that are packed at a time
@@ -26,6 +26,7 @@ class Recipe(NamedTuple, Generic[Word]):
     b_in_place: Word  # whether only its edge is packed
     block_depth: Word
     strip_offset: Word
+    strip_stride: Word
     stage_offset: Word
 
 
@@ -61,9 +62,8 @@ def _as_panels(matrix: Matrix, width: int) -> Matrix:
 
 def _choose(condition: Value, yes: Matrix, no: Matrix) -> Matrix:
     b = condition.builder
-    start = Pointer(b.select(condition, yes.start.address, no.start.address), no.start.element)
     return Matrix(
-        start,
+        choose(condition, yes.start, no.start),
         b.select(condition, yes.row_stride, no.row_stride),
         b.select(condition, yes.column_stride, no.column_stride),
     )
@@ -75,8 +75,9 @@ def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int)
     b_in_place, packs_a = recipe.b_in_place.ne(0), recipe.pack_a.ne(0)
     first_packed = b.select(b_in_place, whole, 0)
     packed = Matrix(scratch, b.constant(width, I64), recipe.block_depth * width)
-    strip = Matrix(scratch + recipe.strip_offset, recipe.block_depth, b.constant(1, I64))
+    strip = Matrix(scratch + recipe.strip_offset, recipe.strip_stride, b.constant(1, I64))
     strip_rows = b.select(packs_a, STRIP_ROWS, block.rows)
+    null = Pointer(b.constant(0, POINTER), scratch.element)
 
     # One round even if k is zero, to write zeros or the bias.
     with b.loop(0, b.maximum(block.depth, 1), recipe.block_depth) as step:
@@ -99,10 +100,9 @@ def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int)
                 (recipe.edge_product, whole, edge, edge_panel),
             ):
                 with b.when(columns > 0):
-                    out = block.out.moved(row, column)
-                    addend = _choose(step > 0, out, block.bias.moved(row, column))
-                    start = b.select((step > 0) | block.has_bias, addend.start.address, 0)
-                    addend = addend._replace(start=Pointer(start, scratch.element))
+                    out, bias = block.out.moved(row, column), block.bias.moved(row, column)
+                    bias = bias._replace(start=choose(block.has_bias, bias.start, null))
+                    addend = _choose(step > 0, out, bias)
                     b.call(product, None, *out, *addend, *left, *factor, rows, columns, depth)
 
 
