@@ -62,6 +62,7 @@ def each_block(
     grid = Grid(*(task.parameters[at] for at in range(len(Grid._fields))))
     strides = task.parameters + len(grid)
     dimensions = strides + (2 * OPERANDS + own_count)
+    # Without a bias the last address is arbitrary, and unused. One kernel then serves both cases.
     arrays = [task.array(at, elements.STORED[dtype]) for at in range(OPERANDS)]
     swapped = grid.swapped.ne(0)
     arrays[1:3] = choose(swapped, arrays[2], arrays[1]), choose(swapped, arrays[1], arrays[2])

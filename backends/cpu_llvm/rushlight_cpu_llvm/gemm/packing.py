@@ -87,6 +87,7 @@ def _join(parts: list[Value]) -> Value:
 
 @functools.cache
 def load_pack(dtype: str, layout: Layout) -> int:
+    """The address of the function that ``generate_pack`` defines."""
     generate = functools.partial(generate_pack, dtype, layout)
     return jit.load(f"gemm pack {dtype} {layout.name}", generate)
 

@@ -51,6 +51,7 @@ def places(
 
 @functools.cache
 def load_product(vector: Type, vectors: int, ragged: bool) -> int:
+    """The address of the function that ``generate_product`` defines."""
     generate = functools.partial(generate_product, vector, vectors, ragged)
     return jit.load(f"gemm product {vector} {vectors} {ragged}", generate)
 

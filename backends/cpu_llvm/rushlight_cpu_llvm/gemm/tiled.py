@@ -70,6 +70,7 @@ def _choose(condition: Value, yes: Matrix, no: Matrix) -> Matrix:
 
 
 def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int) -> None:
+    """Sum the block over k, ``block_depth`` terms at a time."""
     b = block.rows.builder
     whole, edge = block.columns & -width, block.columns & width - 1
     b_in_place, packs_a = recipe.b_in_place.ne(0), recipe.pack_a.ne(0)
