@@ -1,1 +1,25 @@
 """The CPU device: kernels generated at run time through LLVM."""
+
+from __future__ import annotations
+
+from rushlight import plugin
+from rushlight_cpu_llvm import kernels
+from rushlight_cpu_llvm.renderer import CpuRenderer
+from rushlight_cpu_llvm.runtime import CpuRuntime
+from rushlight_cpu_llvm.target import host_target
+
+
+@plugin.hookimpl
+def rushlight_device() -> plugin.DeviceInfo:
+    host_target()  # an unusable processor should fail the load, and not the first kernel
+    return plugin.DeviceInfo(api_version=1, runtime=CpuRuntime())
+
+
+@plugin.hookimpl
+def rushlight_register(registry: plugin.Registry) -> None:
+    registry.renderer(CpuRenderer())
+    for name in ("prims.matmul", "aten.mm", "aten.bmm", "aten._matrix_product"):
+        registry.planner(name, kernels.plan_matmul)
+    registry.planner("aten.linear", kernels.plan_linear)
+    registry.planner("prims.item", kernels.plan_item)
+    registry.kernel("prims.argsort", kernels.argsort)

@@ -22,6 +22,10 @@ STORED = {
 COMPUTED = STORED | {"bool": BOOL, "float16": F32, "bfloat16": F32}
 
 
+def name_of(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def decode(stored: Value, dtype: str) -> Value:
     """A value as it was loaded, in the type that is computed on. Nothing is lost."""
     if dtype == "bfloat16":

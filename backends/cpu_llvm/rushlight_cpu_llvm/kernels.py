@@ -1,0 +1,74 @@
+"""The kernels that do not come from the loop IR."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rushlight import Tensor
+from rushlight.plugin import broadcast_strides, memory
+from rushlight_cpu_llvm.elements import name_of
+from rushlight_cpu_llvm.gemm import plan_gemm
+
+Fill = Callable[..., Any]
+
+_STRUCT_CODES = {"bool": "?", "int32": "i", "int64": "q", "float32": "f", "float64": "d"}
+
+
+def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    strides = [1]
+    for size in shape[:0:-1]:
+        strides.append(strides[-1] * size)
+    return tuple(strides[::-1])
+
+
+def plan_matmul(left: Tensor, right: Tensor) -> Fill | None:
+    *batch, m, k = left.shape
+    shape = (*batch, m, right.shape[-1])
+    if 0 in shape:
+        return lambda *args: None
+    strides = _dense_strides(shape), left.stride(), right.stride()
+    launch = plan_gemm(name_of(left.dtype), tuple(batch), m, shape[-1], k, *strides)
+    return lambda out, left, right: launch(*memory(out), *memory(left), *memory(right))
+
+
+def plan_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Fill | None:
+    """One GEMM, with the weight read transposed and the bias added on the way out."""
+    n, k = weight.shape
+    shape = (*input.shape[:-1], n)
+    if len(shape) < 2 or 0 in shape:
+        return None
+    batch = shape[:-2]
+    strides = [_dense_strides(shape), input.stride(), (0,) * len(batch) + weight.stride()[::-1]]
+    if bias is not None:
+        strides.append(broadcast_strides(tuple(bias.shape), bias.stride(), shape))
+    launch = plan_gemm(name_of(input.dtype), batch, shape[-2], n, k, *strides)
+    if bias is None:
+        return lambda out, input, weight, bias: launch(
+            *memory(out), *memory(input), *memory(weight)
+        )
+    return lambda out, input, weight, bias: launch(
+        *memory(out), *memory(input), *memory(weight), *memory(bias)
+    )
+
+
+def plan_item(tensor: Tensor) -> Fill | None:
+    code = _STRUCT_CODES.get(name_of(tensor.dtype))
+    if code is None or tensor.numel() != 1:
+        return None
+    unpack, size = struct.Struct(code).unpack_from, tensor.element_size()
+
+    def item(tensor: Tensor) -> Any:
+        buffer, offset = memory(tensor)
+        return unpack(buffer, offset * size)[0]
+
+    return item
+
+
+def argsort(out: Tensor, tensor: Tensor) -> None:
+    # NumPy's bfloat16 does not put NaN last.
+    keys = tensor.float() if name_of(tensor.dtype) == "bfloat16" else tensor
+    out.numpy()[...] = np.argsort(keys.detach().numpy(), kind="stable")

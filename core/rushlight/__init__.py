@@ -1,0 +1,78 @@
+"""rushlight: PyTorch's API and architecture in readable Python, with every device a plugin."""
+
+import builtins as _builtins
+import importlib as _importlib
+from typing import Any as _Any
+
+import rushlight.dispatch.plugins  # installs the loader of devices
+from rushlight import autograd, ops, random, return_types
+from rushlight._threads import get_num_threads, set_num_threads
+from rushlight.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from rushlight.ops import _declare, _forms
+from rushlight.random import Generator, default_generator, initial_seed, manual_seed, seed
+from rushlight.tensors.devices import device, get_default_device, set_default_device
+from rushlight.tensors.dtypes import (
+    bfloat16,
+    can_cast,
+    complex64,
+    complex128,
+    dtype,
+    finfo,
+    float16,
+    float32,
+    float64,
+    get_default_dtype,
+    iinfo,
+    int8,
+    int16,
+    int32,
+    int64,
+    promote_types,
+    uint8,
+)
+from rushlight.tensors.dtypes import bool_ as bool
+from rushlight.tensors.runtime import OutOfMemoryError
+from rushlight.tensors.storage import Storage as UntypedStorage
+from rushlight.tensors.strides import (
+    Size,
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    layout,
+    memory_format,
+    preserve_format,
+    strided,
+)
+from rushlight.tensors.tensor import Tensor
+from rushlight.version import __version__
+
+del rushlight
+
+half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
+inf, nan = _builtins.float("inf"), _builtins.float("nan")
+
+# Loaded on first use: submodules, and names that live in one.
+_SUBMODULES = ("func", "nn", "optim", "plugin", "testing")
+_BORROWED = {"vmap": "func", "set_printoptions": "_printing"}
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"rushlight.{name}")
+    if name in _BORROWED:
+        found = getattr(_importlib.import_module(f"rushlight.{_BORROWED[name]}"), name)
+    elif name == "__all__":
+        return [each for each in __dir__() if each[0] != "_" and each not in _INTERNAL]
+    elif (found := _forms.public_function(name)) is None:
+        raise AttributeError(f"module 'rushlight' has no attribute {name!r}")
+    globals()[name] = found
+    return found
+
+
+_INTERNAL = ("dispatch", "graph", "loops", "tensors")
+
+
+def __dir__() -> list[str]:
+    return sorted(
+        {*globals(), *_SUBMODULES, *_BORROWED, *_declare.functions, *_declare.plain_functions}
+    )

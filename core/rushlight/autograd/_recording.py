@@ -1,0 +1,158 @@
+"""The Autograd layer: run the operator below, and record a node if a gradient may be wanted."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rushlight.autograd._derivative import CONSTANT, Derivative, Recipe, recipe
+from rushlight.autograd._node import Edge, Node, attach, clock
+from rushlight.autograd._views import check_writable, edge_of, is_composite_view, rebase
+from rushlight.dispatch.keys import AUTOGRAD, DispatchKeySet, Plan
+from rushlight.dispatch.operator import Operator, redispatch, tensors_in
+from rushlight.tensors.tensor import Tensor, assemble
+
+_new = object.__new__
+
+
+@AUTOGRAD.handler
+def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+    derivative = op.derivative
+    if is_composite_view(op):
+        return op.decomposition  # type: ignore[return-value]
+    if derivative is None:
+        return _decomposing(op, keys)
+    below = redispatch(op, keys, args)
+    if derivative is CONSTANT:
+        return below
+    gather, recipe_for = _inputs(op, derivative, args)
+    if op.schema.written:
+        return _recording_in_place(op.name, below, gather, recipe_for)
+    return _recording(below, gather, recipe_for, derivative.covers_all_results)
+
+
+def _decomposing(op: Operator, keys: DispatchKeySet) -> Plan:
+    """With no derivative, an operator is differentiated through its parts, or else stays whole."""
+    below: list[Plan] = []  # planned only if it is needed, since that may compile a kernel
+
+    def run(*args: Any) -> Any:
+        if any(edge_of(tensor) for tensor in tensors_in(args)):
+            if op.decomposition is None:
+                raise RuntimeError(f"{op}: this operator has no derivative; use it under no_grad")
+            return op.decomposition(*args)
+        for position in op.schema.written:
+            check_writable(op.name, args[position], recording=False)
+        if not below:
+            below.append(redispatch(op, keys, args))
+        return below[0](*args)
+
+    return run
+
+
+Gather = Callable[[Sequence[Any]], list[Edge | None]]
+RecipeFor = Callable[[list[Edge | None]], Recipe | None]
+
+
+def _inputs(
+    op: Operator, derivative: Derivative, args: tuple[Any, ...]
+) -> tuple[Gather, RecipeFor]:
+    """Functions that collect a call's edges, and that say what to save, or None if nothing needs."""
+    positions = [op.schema.positions[name] for name in derivative.inputs]
+    groups = [args[p] if isinstance(args[p], tuple) else (args[p],) for p in positions]
+    widths = tuple(map(len, groups))
+    keyed = tuple(isinstance(x, Tensor) and AUTOGRAD in x._impl.keys for xs in groups for x in xs)
+    usual = recipe(op.schema, derivative, widths, keyed) if any(keyed) else None
+    untracked_count = keyed.count(False)
+
+    def recipe_for(edges: list[Edge | None]) -> Recipe | None:
+        if edges.count(None) == untracked_count:
+            return usual
+        if not any(edges):  # views carry the key whether or not they need a gradient
+            return None
+        return recipe(op.schema, derivative, widths, tuple([edge is not None for edge in edges]))
+
+    if any(isinstance(args[position], tuple) for position in positions):
+
+        def gather_lists(args: Sequence[Any]) -> list[Edge | None]:
+            groups = [args[p] if isinstance(args[p], tuple) else (args[p],) for p in positions]
+            return [edge_of(x) if isinstance(x, Tensor) else None for xs in groups for x in xs]
+
+        return gather_lists, recipe_for
+    sources = [(slot, position) for slot, position in enumerate(positions) if keyed[slot]]
+    blank: list[Edge | None] = [None] * len(positions)
+
+    def gather(args: Sequence[Any]) -> list[Edge | None]:
+        edges = blank.copy()
+        for slot, position in sources:
+            tensor = args[position]
+            edges[slot] = tensor._edge if tensor._view is None else edge_of(tensor)
+        return edges
+
+    return gather, recipe_for
+
+
+def _make_node(
+    recipe: Recipe, edges: list[Edge | None], args: Sequence[Any], results: Sequence[Tensor]
+) -> Node:
+    # Plain loops: in Python 3.11 each comprehension costs a call, even over nothing.
+    node = _new(recipe.node_type)
+    node.edges, node.recipe, node.order = edges, recipe, next(clock)
+    node.saved = saved = []
+    node.versions = versions = []
+    for position in recipe.arguments:
+        saved.append(args[position])
+    for position in recipe.impls:
+        value = args[position]
+        saved.append([x._impl for x in value] if value.__class__ is tuple else value._impl)
+    for slot in recipe.results:
+        result = results[slot]
+        saved.append(assemble(result._impl, result._storage, result._offset, result._counter))
+    for place in recipe.tensors:
+        value = saved[place]
+        if isinstance(value, Tensor):
+            versions.append((value, value._counter[0]))
+        elif value.__class__ is tuple:
+            versions += [(tensor, tensor._counter[0]) for tensor in tensors_in(value)]
+    return node
+
+
+def _recording(below: Plan, gather: Gather, recipe_for: RecipeFor, all_results: bool) -> Plan:
+    def run(*args: Any) -> Any:
+        edges = gather(args)
+        recipe = recipe_for(edges)
+        returned = below(*args)
+        if recipe is None:
+            return returned
+        results = returned if returned.__class__ is tuple else (returned,)
+        if all_results:
+            node = _make_node(recipe, edges, args, results)
+            node.results = [result._impl for result in results]
+            for slot, result in enumerate(results):
+                attach(result, node, slot)
+        elif results[0]._impl.dtype.is_floating_point:
+            node = _make_node(recipe, edges, args, results)
+            node.results = (results[0]._impl,)
+            attach(results[0], node)
+        return returned
+
+    return run
+
+
+def _recording_in_place(name: str, below: Plan, gather: Gather, recipe_for: RecipeFor) -> Plan:
+    def run(target: Tensor, *rest: Any) -> Any:
+        args = [target, *rest]
+        edges = gather(args)
+        recipe = recipe_for(edges)
+        check_writable(name, target, recording=recipe is not None)
+        if recipe is None or not target._impl.dtype.is_floating_point:
+            return below(*args)
+        for position in recipe.arguments:  # the formulas need what is about to be overwritten
+            if getattr(args[position], "_storage", None) is target._storage:
+                args[position] = args[position].clone()
+        below(target, *rest)
+        node = _make_node(recipe, edges, args, (target,))
+        node.results = (target._impl,)
+        rebase(target, node)
+        return target
+
+    return run

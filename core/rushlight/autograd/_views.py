@@ -1,0 +1,132 @@
+"""The ADInplaceOrView layer: versions, bases, and the history of views that are written through.
+
+A view's ``_view`` is ``(base, version, origin)``. Once the memory has changed since ``version``,
+the base may have a new history, and the view's own is made again from it on demand.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import Any
+
+from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, attach, tracked
+from rushlight.dispatch import state
+from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, DispatchKeySet, Plan
+from rushlight.dispatch.operator import Operator, redispatch
+from rushlight.tensors.tensor import Tensor
+
+
+class Origin(enum.Enum):
+    """How a view was made. Only an ordinary one may be written through while recording."""
+
+    ORDINARY = ""
+    NO_GRAD = "was made in no_grad mode"
+    MANY = "is one of several that a single operator returned"
+
+
+_ORDINARY = Origin.ORDINARY
+
+
+def is_composite_view(op: Operator) -> bool:
+    """Whether it may return a view, as ``reshape`` does: the layers must then see its parts."""
+    return op.schema.returns_view and op.decomposition is not None
+
+
+@AD_INPLACE_OR_VIEW.handler
+def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+    if is_composite_view(op):
+        return op.decomposition  # type: ignore[return-value]
+    below = redispatch(op, keys, args)
+    if op.schema.written:
+        return _counting(below, op.schema.written)
+    if op.schema.returns_view:
+        return _linking(below, args[0].dtype.is_floating_point, op.schema.returns[0].is_list)
+    return below
+
+
+def _counting(below: Plan, written: tuple[int, ...]) -> Plan:
+    def run(*args: Any) -> Any:
+        result = below(*args)
+        for position in written:
+            args[position]._counter[0] += 1
+        return result
+
+    return run
+
+
+def _linking(below: Plan, differentiable: bool, many: bool) -> Plan:
+    origin = Origin.MANY if many else Origin.ORDINARY
+    if not state.local.state.grad_enabled:
+        origin = Origin.NO_GRAD
+
+    def run(source: Tensor, *args: Any) -> Any:
+        result = below(source, *args)
+        counter, parent = source._counter, source._view
+        if parent is None:
+            link = source, counter[0], origin
+        else:
+            link = parent[0], counter[0], origin if parent[2] is _ORDINARY else parent[2]
+        for view in result if many else (result,):
+            view._view, view._counter = link, counter
+            if differentiable:  # the base may yet come to need a gradient
+                view._impl = view._impl.tracked or tracked(view._impl)
+        return result
+
+    return run
+
+
+def edge_of(tensor: Tensor) -> Edge | None:
+    """Where the tensor's gradient goes, or None if it needs none."""
+    link = tensor._view
+    if link is not None and link[1] != tensor._counter[0]:
+        base, _, origin = link
+        if base._edge is not None and origin is not Origin.NO_GRAD:
+            with state.using(state.DEFAULT):
+                impl = tensor._impl
+                tensor._edge = base.as_strided(impl.shape, impl.strides, tensor._offset)._edge
+        tensor._view = base, tensor._counter[0], origin
+    return tensor._edge
+
+
+def check_writable(name: str, tensor: Tensor, recording: bool) -> None:
+    """Refuse a write that autograd could not account for."""
+    base, _, origin = tensor._view or (tensor, 0, Origin.ORDINARY)
+    if origin is not Origin.ORDINARY and (recording or base._edge is not None):
+        raise RuntimeError(
+            f"{name}: cannot write in place, with grad mode enabled, to a view that "
+            f"{origin.value}; clone it first, or write under no_grad"
+        )
+    if base._edge is not None and isinstance(base._edge[0], AccumulateGrad):
+        what = "a leaf Variable" if base is tensor else "a view of a leaf Variable"
+        raise RuntimeError(
+            f"{name}: {what} that requires grad is being used in an in-place operation; "
+            "clone it first, or write under no_grad"
+        )
+
+
+def rebase(tensor: Tensor, node: Node) -> None:
+    """Make ``node``, which has just written the tensor, its history and that of its base."""
+    if tensor._view is None:
+        attach(tensor, node)
+    else:
+        base = tensor._view[0]
+        attach(base, CopySlices(base, tensor, node))
+
+
+class CopySlices(Node):
+    """Sends the gradient of the written part of a base to the writer, and the rest to its past."""
+
+    __slots__ = ("_offset", "_part")
+
+    def __init__(self, base: Tensor, view: Tensor, writer: Node) -> None:
+        super().__init__((base._edge, (writer, 0)), (base._impl,))
+        self._part, self._offset = view._impl, view._offset - base._offset
+
+    def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
+        (gradient,), (base,) = gradients, self.results
+        rest = gradient.new_empty_strided(base.shape, base.strides).copy_(gradient)
+        part = rest.as_strided(self._part.shape, self._part.strides, self._offset)
+        written = part.clone()
+        part.zero_()
+        return rest, written

@@ -1,0 +1,1 @@
+"""The dispatcher: keys, schemas, operators, plans and the loading of device plugins."""

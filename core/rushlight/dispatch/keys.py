@@ -1,0 +1,52 @@
+"""Dispatch keys: the layers that a call passes through, from the outside in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rushlight.dispatch.operator import Operator
+
+#: Runs one operator on arguments that match those it was planned for, all given by position.
+Plan = Callable[..., Any]
+#: Makes a plan from an operator, the keys still to be visited, and example arguments. It may look
+#: at the tensors' descriptions and at static arguments, and must not keep the tensors.
+Planner = Callable[["Operator", "DispatchKeySet", tuple[Any, ...]], Plan]
+
+
+class DispatchKey:
+    """One layer. Its planner serves every operator that has none of its own for the key."""
+
+    __slots__ = ("name", "planner", "priority")
+    planner: Planner
+
+    def __init__(self, name: str, priority: int) -> None:
+        self.name, self.priority = name, priority
+
+    def handler(self, planner: Planner) -> Planner:
+        """A decorator, with which a higher part of the core implements the layer."""
+        self.planner = planner
+        return planner
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+DispatchKeySet = frozenset[DispatchKey]
+
+# The gaps leave room for more layers. Each device gets a key of priority DEVICE when it loads.
+BATCHED = DispatchKey("Batched", 100)  # on every tensor that a function transform wraps
+AUTOGRAD = DispatchKey("Autograd", 70)  # on tensors that may need a gradient
+AD_INPLACE_OR_VIEW = DispatchKey("ADInplaceOrView", 60)
+UNWRAP = DispatchKey("Unwrap", 50)  # on the wrappers of func.grad, below their own autograd
+TRACE = DispatchKey("Trace", 20)
+BACKEND_SELECT = DispatchKey("BackendSelect", 10)
+DEVICE = 0
+
+#: The layers that have done their work by the time a device runs an operator.
+ABOVE_DEVICES: DispatchKeySet = frozenset({AUTOGRAD, AD_INPLACE_OR_VIEW})
+
+
+def highest(keys: DispatchKeySet) -> DispatchKey:
+    return max(keys, key=lambda key: key.priority)

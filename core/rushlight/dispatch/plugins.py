@@ -1,0 +1,170 @@
+"""Finding and loading device plugins, each alone and on its device's first use."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from rushlight.dispatch.backend import Backend, structured
+from rushlight.dispatch.keys import Plan
+from rushlight.dispatch.operator import Operator, operators
+from rushlight.dispatch.state import below_layers
+from rushlight.tensors import dtypes
+from rushlight.tensors.runtime import DeviceType, Runtime, device_types
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+# Named only in the advice that an error gives.
+_KNOWN_WHEELS = {"cpu": "rushlight-cpu-llvm", "meta": "rushlight-meta"}
+
+
+class DeviceUnavailableError(RuntimeError):
+    """A device's plugin is not installed, or failed to load."""
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What a plugin says about itself. ``api_version`` is the number that it was written for."""
+
+    api_version: int
+    runtime: Runtime
+    dtypes: Collection[dtypes.dtype] = dtypes.REAL
+
+
+class Registry:
+    """Collects one plugin's kernels. Operators are named like ``prims.exp`` and ``aten.linear``.
+
+    If the operator has a shape rule, the core checks the arguments and allocates the results, and
+    the kernel is called as ``kernel(*results, *args)`` to fill them. Otherwise it is called with
+    the arguments and returns the result. Either way, every argument comes by position.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def kernel(self, name: str, kernel: Callable[..., Any]) -> None:
+        """Register a function to be called each time."""
+
+        def plan(op: Operator, args: tuple[Any, ...]) -> Plan:
+            return structured(op, args, below_layers(kernel))
+
+        self._backend.kernels[_find(name)] = plan
+
+    def planner(self, name: str, planner: Callable[..., Callable[..., Any] | None]) -> None:
+        """Register a function that makes the kernel for arguments like the given ones.
+
+        It is called once for each combination of shapes, strides, dtypes and non-scalar arguments,
+        and must not keep the tensors. It may return None to leave the call to the decomposition.
+        The kernel that it returns must not call operators.
+        """
+
+        def plan(op: Operator, args: tuple[Any, ...]) -> Plan | None:
+            if op.shape_rule is not None:
+                op.shape_rule(*args)
+            kernel = planner(*args)
+            return None if kernel is None else structured(op, args, kernel)
+
+        self._backend.kernels[_find(name)] = plan
+
+    def renderer(self, renderer: Any) -> None:
+        """Register a ``Renderer`` of the loop IR, which stands for most of the primitives."""
+        self._backend.renderer = renderer
+
+    def fallback(self, kernel: Callable[..., Any]) -> None:
+        """Register the kernel of last resort. It gets the operator's name before the rest."""
+
+        def plan(op: Operator, args: tuple[Any, ...]) -> Plan:
+            name = op.qualified_name
+            return structured(op, args, below_layers(lambda *args: kernel(name, *args)))
+
+        self._backend.fallback = plan
+
+
+def _find(name: str) -> Operator:
+    if name not in operators:
+        import difflib
+
+        close = difflib.get_close_matches(name, operators)
+        raise LookupError(f"there is no operator {name!r}; the closest are {close}")
+    return operators[name]
+
+
+def entry_points() -> list[EntryPoint]:
+    import importlib.metadata
+
+    import plugins_spec
+
+    return list(importlib.metadata.entry_points(group=plugins_spec.ENTRY_POINT_GROUP))
+
+
+def build_backend(name: str, plugin: object) -> Backend:
+    """Call a plugin's hooks. Nothing is visible to the dispatcher until the result is stored."""
+    import pluggy
+
+    import plugins_spec
+
+    manager = pluggy.PluginManager("rushlight")
+    manager.add_hookspecs(plugins_spec)
+    manager.register(plugin, name)
+    manager.check_pending()  # a misspelt hook
+    info = manager.hook.rushlight_device()
+    if not isinstance(info, DeviceInfo) or not isinstance(info.runtime, Runtime):
+        raise TypeError(f"rushlight_device must return a DeviceInfo with a Runtime, got {info!r}")
+    if info.api_version != plugins_spec.API_VERSION:
+        raise RuntimeError(
+            f"it was written for plugin API {info.api_version}, "
+            f"and this rushlight has API {plugins_spec.API_VERSION}"
+        )
+    backend = Backend(name, info.runtime, frozenset(info.dtypes), frozenset())
+    manager.hook.rushlight_register(registry=Registry(backend))
+    return backend
+
+
+def _claimant(name: str) -> EntryPoint:
+    installed = entry_points()
+    claims = {point.value: point for point in installed if point.name == name}
+    if len(claims) > 1:
+        raise DeviceUnavailableError(
+            f"the device {name!r} is claimed by several plugins ({', '.join(sorted(claims))}); "
+            "uninstall all but one"
+        )
+    if not claims:
+        wheel = f"the wheel {_KNOWN_WHEELS[name]}" if name in _KNOWN_WHEELS else "its plugin"
+        names = ", ".join(sorted({point.name for point in installed})) or "none"
+        raise DeviceUnavailableError(
+            f"the device {name!r} is not installed: install {wheel}. Installed devices: {names}"
+        )
+    return claims.popitem()[1]
+
+
+_lock = threading.RLock()
+_loading: set[str] = set()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def _load(name: str) -> DeviceType:
+    with _lock:
+        if name in _loading:
+            raise DeviceUnavailableError(f"the device {name!r} was used while its plugin loads")
+        if name not in device_types:
+            point = _claimant(name)
+            _loading.add(name)
+            try:
+                device_types[name] = build_backend(name, point.load())
+            except (Exception, SystemExit) as error:
+                raise DeviceUnavailableError(
+                    f"the plugin for the device {name!r} ({point.value}) failed to load: "
+                    f"{type(error).__name__}: {error}"
+                ) from error
+            finally:
+                _loading.discard(name)
+        return device_types[name]
+
+
+device_types.load = _load

@@ -1,0 +1,71 @@
+"""The part of a thread's state that decides where calls go. It is part of every plan's key."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from rushlight.dispatch import keys
+from rushlight.dispatch.keys import DispatchKeySet, Plan
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """Keys added to and taken from every call, and the grad mode. Equal states are one object."""
+
+    included: DispatchKeySet
+    excluded: DispatchKeySet
+    grad_enabled: bool
+
+    def including(self, more: DispatchKeySet) -> State:
+        return _state(self.included | more, self.excluded, self.grad_enabled)
+
+    def excluding(self, more: DispatchKeySet) -> State:
+        return _state(self.included, self.excluded | more, self.grad_enabled)
+
+    @functools.cached_property
+    def with_grad(self) -> tuple[State, State]:
+        """This state with grad mode off, and with it on."""
+        off, on = (_state(self.included, self.excluded, mode) for mode in (False, True))
+        return off, on
+
+
+_state = functools.cache(State)
+DEFAULT = _state(frozenset({keys.AD_INPLACE_OR_VIEW, keys.BACKEND_SELECT}), frozenset(), True)
+
+
+class _Local(threading.local):
+    state = DEFAULT
+
+
+local = _Local()
+
+
+@contextmanager
+def using(state: State) -> Iterator[None]:
+    previous, local.state = local.state, state
+    try:
+        yield
+    finally:
+        local.state = previous
+
+
+def below_layers(function: Callable[..., Any]) -> Plan:
+    """A plan that runs Python on a device's behalf: the operators it calls are not recorded."""
+    outer = local.state  # the same at every replay, since it is in the plan's key
+    inner = outer.excluding(keys.ABOVE_DEVICES)
+    if inner is outer:
+        return function
+
+    def run(*args: Any) -> Any:
+        try:
+            local.state = inner
+            return function(*args)
+        finally:
+            local.state = outer
+
+    return run

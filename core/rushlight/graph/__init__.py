@@ -1,0 +1,1 @@
+"""The one graph type, and the tracer that records operators into it."""

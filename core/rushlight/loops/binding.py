@@ -1,0 +1,92 @@
+"""From a launch to a plan: allocate the results, pass the memory and scalars, raise the errors.
+
+The plan is generated source, since loops over the operands would double the time of a small call.
+For ``a + b`` it reads::
+
+    def run(a0, a1, a2):
+        r0 = make[0]()
+        status = launch(r0._storage.buffer, 0, a0._storage.buffer, a0._offset, ...)
+        if status:
+            fail(status, a0, a1, a2)
+        return r0
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+from rushlight.dispatch.keys import ABOVE_DEVICES, Plan
+from rushlight.dispatch.operator import Operator
+from rushlight.dispatch.state import local, using
+from rushlight.loops.iteration import separate
+from rushlight.loops.renderer import Launch
+from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.tensor import allocator
+
+Fail = Callable[..., NoReturn]
+
+
+class Wiring(NamedTuple):
+    """Which of an operator's arguments, by position, go where in a launch."""
+
+    arity: int
+    results: tuple[int | None, ...]  # an argument that is written, or None for a new tensor
+    inputs: tuple[int, ...]
+    scalars: tuple[int | None, ...]  # None for the next of the plan's constants
+
+
+def nothing(*args: Any) -> int:
+    """The launch for an empty iteration."""
+    return 0
+
+
+def bind(
+    op: Operator,
+    launch: Launch,
+    wiring: Wiring,
+    new_results: Sequence[TensorImpl],
+    constants: Sequence[int],
+    fail: Fail,
+) -> Plan:
+    makers = [allocator(impl) for impl in new_results]
+
+    def again(args: tuple[Any, ...]) -> Any:
+        """An overlapping input was copied, and the copy's strides need another plan."""
+        with using(local.state.excluding(ABOVE_DEVICES)):
+            return op.apply(args)
+
+    return _binder(wiring)(op.name, launch, makers, constants, fail, again)
+
+
+@functools.lru_cache(maxsize=1024)
+def _binder(wiring: Wiring) -> Callable[..., Plan]:
+    parameters = ", ".join(f"a{position}" for position in range(wiring.arity))
+    lines, results, passed = [], [], []
+    for number, target in enumerate(wiring.results):
+        if target is None:
+            lines.append(f"r{number} = make[{number}]()")
+            results.append(f"r{number}")
+            passed.append(f"r{number}._storage.buffer, 0")
+            continue
+        results.append(f"a{target}")
+        passed.append(f"a{target}._storage.buffer, a{target}._offset")
+        for read in wiring.inputs:
+            if read not in wiring.results:
+                lines.append(f"if a{read}._storage is a{target}._storage:")
+                lines.append(f"    apart = separate(name, a{target}, a{read})")
+                lines.append(f"    if apart is not a{read}:")
+                lines.append(f"        a{read} = apart")
+                lines.append(f"        return again(({parameters},))")
+    passed += [f"a{position}._storage.buffer, a{position}._offset" for position in wiring.inputs]
+    constants = (f"constants[{number}]" for number in range(len(wiring.scalars)))
+    passed += [next(constants) if each is None else f"a{each}" for each in wiring.scalars]
+    lines += [f"status = launch({', '.join(passed)})", "if status:"]
+    lines += [f"    fail(status, {parameters})", f"return {', '.join(results)}"]
+    body = "".join(f"        {line}\n" for line in lines)
+    header = "def binder(name, launch, make, constants, fail, again):"
+    scope: dict[str, Any] = {"separate": separate}
+    source = f"{header}\n    def run({parameters}):\n{body}    return run"
+    exec(compile(source, "<rushlight plan>", "exec"), scope)
+    return scope["binder"]

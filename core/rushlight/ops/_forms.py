@@ -1,0 +1,226 @@
+"""The Python faces of operators, made on first use: functions, methods, ``out=`` and overloads."""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.dispatch.operator import Operator, operators, tensors_in
+from rushlight.dispatch.schema import ArgumentError
+from rushlight.dispatch.state import local
+from rushlight.loops.iteration import overlaps
+from rushlight.ops import _declare
+from rushlight.tensors import dtypes, strides
+from rushlight.tensors.devices import get_default_device
+from rushlight.tensors.tensor import Tensor
+
+Form = Callable[..., Any]
+
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
+_OVERLOAD_CACHE_LIMIT = 256
+
+
+def _overloaded(name: str, overloads: list[Operator]) -> Form:
+    """Call the first overload that the arguments suit, remembered by their types."""
+    chosen: dict[tuple[Any, ...], Form] = {}
+
+    def choose(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Form:
+        for op in overloads:
+            try:
+                bound = inspect.signature(op.entry).bind(*args, **kwargs)
+                bound.apply_defaults()
+                op.canonical(tuple(bound.arguments.values()))
+            except TypeError:
+                continue
+            return op.entry
+        given = [type(x).__name__ for x in args] + [
+            f"{k}={type(x).__name__}" for k, x in kwargs.items()
+        ]
+        schemas = "".join(f"\n  {op.schema}" for op in overloads)
+        raise ArgumentError(f"{name}(): got ({', '.join(given)}), but expected one of:{schemas}")
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        key = (*map(type, args), *kwargs, *map(type, kwargs.values()))
+        if key not in chosen:
+            if len(chosen) > _OVERLOAD_CACHE_LIMIT:
+                chosen.clear()
+            chosen[key] = choose(args, kwargs)
+        return chosen[key](*args, **kwargs)
+
+    return call
+
+
+def _spreading(inner: Form, leading: int) -> Form:
+    """Accept ``zeros(2, 3)`` for ``zeros((2, 3))``."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        count = len(args) - leading
+        if count > 1 or (count == 1 and not isinstance(args[-1], (tuple, list))):
+            return inner(*args[:leading], args[leading:], **kwargs)
+        return inner(*args, **kwargs)
+
+    return call
+
+
+def _renaming(name: str, inner: Form, names: dict[str, str]) -> Form:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        for given in kwargs:
+            if given in names:
+                if names[given] in kwargs:
+                    raise ArgumentError(f"{name}(): got both {given} and {names[given]}")
+                kwargs[names[given]] = kwargs.pop(given)
+                return call(*args, **kwargs)
+        return inner(*args, **kwargs)
+
+    return call
+
+
+def _factory(name: str, inner: Form, uses_default_device: bool) -> Form:
+    def call(
+        *args: Any,
+        requires_grad: bool = False,
+        layout: strides.layout | None = None,
+        pin_memory: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        if layout is not None and layout is not strides.strided:
+            raise NotImplementedError(f"{name}: the only layout is strided, got {layout}")
+        if pin_memory:
+            raise NotImplementedError(f"{name}: no installed device pins memory")
+        if uses_default_device and kwargs.get("device") is None:
+            kwargs["device"] = get_default_device()
+        result = inner(*args, **kwargs)
+        return result if requires_grad is False else result.requires_grad_(requires_grad)
+
+    return call
+
+
+def _with_out(name: str, inner: Form, takes_options: bool) -> Form:
+    def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if out is None:
+            return inner(*args, **kwargs)
+        targets = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+        if not all(isinstance(target, Tensor) for target in targets):
+            raise ArgumentError(f"{name}(): out must be a tensor, or one for each result")
+        inputs = tensors_in(
+            [tuple(x) if isinstance(x, list) else x for x in (*args, *kwargs.values())]
+        )
+        if local.state.grad_enabled and any(x.requires_grad for x in (*inputs, *targets)):
+            raise RuntimeError(f"{name}: out= is not differentiable, but an argument requires grad")
+        if takes_options:
+            kwargs = {"dtype": out.dtype, "device": out.device} | {
+                k: v for k, v in kwargs.items() if v is not None
+            }
+        returned = inner(*args, **kwargs)
+        results = returned if isinstance(returned, tuple) else (returned,)
+        if len(results) != len(targets) or not isinstance(results[0], Tensor):
+            raise ArgumentError(f"{name}(): out does not match the results")
+        for target, result in zip(targets, results, strict=True):
+            _store(name, target, result, inputs)
+        return type(returned)(targets) if isinstance(returned, tuple) else out
+
+    return call
+
+
+def _store(name: str, out: Tensor, result: Tensor, inputs: list[Tensor]) -> None:
+    if out.device is not result.device:
+        raise RuntimeError(f"{name}: out is on {out.device}, but the result is on {result.device}")
+    if not dtypes.can_cast(result.dtype, out.dtype):
+        raise RuntimeError(
+            f"{name}: result type {result.dtype} can't be cast to the desired output type {out.dtype}"
+        )
+    for read in inputs:
+        same = (read._offset, read.shape, read.stride()) == (out._offset, out.shape, out.stride())
+        if overlaps(out, read) and not same and out._impl.is_dense and read._impl.is_dense:
+            raise RuntimeError(f"{name}: out overlaps part of an input; clone() the input first")
+    if out.shape != result.shape:
+        if out.numel():
+            message = (
+                f"{name}: out had shape {tuple(out.shape)}, and is resized to {tuple(result.shape)}"
+            )
+            warnings.warn(message, stacklevel=4)
+        out.resize_(result.shape)
+    out.copy_(result)
+
+
+def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
+    """Wrap the entry only in what its schema calls for, since each layer costs a call."""
+    form = entry = overloads[0].entry if len(overloads) == 1 else _overloaded(name, overloads)
+    parameters = {each.name for op in overloads for each in op.schema.arguments}
+    schema = overloads[0].schema
+    rest = [each for each in schema.arguments[schema.takes_self :] if not each.keyword_only]
+    spreads = len(overloads) == len(rest) == 1 and rest[0].is_list and rest[0].type == "int"
+    if spreads and (as_method or not schema.takes_self):
+        form = _spreading(form, schema.takes_self)
+    names = {given: meant for given, meant in _NUMPY_NAMES.items() if meant in parameters}
+    if "self" in parameters and not as_method:
+        names["input"] = "self"
+    if names:
+        form = _renaming(name, form, names)
+    creates = "device" in parameters and not any(x.type == "Tensor" for x in schema.arguments)
+    if "device" in parameters:
+        form = _factory(name, form, creates)
+    if not as_method and not schema.returns_view and not schema.written:
+        form = _with_out(name, form, creates)
+    if form is not entry or len(overloads) > 1:
+        form.__name__ = form.__qualname__ = name
+    if name == schema.name or form is not entry:
+        form.__doc__ = "\n\n".join(
+            f"{op.schema}\n\n{inspect.cleandoc(op.__doc__ or '')}" for op in overloads
+        )
+    form.__module__ = "rushlight"
+    return form
+
+
+def public_function(name: str) -> Form | None:
+    if name in _declare.functions:
+        return build(name, _declare.functions[name], as_method=False)
+    return _declare.plain_functions.get(name)
+
+
+class LazyMethod:
+    """Stands in Tensor's dictionary until first use, so that the import compiles no entries."""
+
+    def __init__(self, name: str, make: Callable[[], Form]) -> None:
+        self._name, self._make = name, make
+        setattr(Tensor, name, self)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        form = self._make()
+        setattr(Tensor, self._name, form)
+        return form.__get__(instance, owner)
+
+
+def install_methods() -> None:
+    for name, overloads in _declare.methods.items():
+        if name not in vars(Tensor):  # one that is written out takes precedence
+            LazyMethod(name, lambda name=name, ops=overloads: build(name, ops, as_method=True))  # type: ignore[misc]
+
+
+class Packet:
+    """``ops.aten.add``: callable, with each overload as an attribute."""
+
+    def __init__(self, name: str, overloads: list[Operator]) -> None:
+        self._call = overloads[0] if len(overloads) == 1 else _overloaded(name, overloads)
+        vars(self).update({op.schema.overload or "default": op for op in overloads})
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+
+class Namespace:
+    """``ops.aten``."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, name: str) -> Packet:
+        found = [
+            op for op in operators.values() if (op.schema.namespace, op.name) == (self._name, name)
+        ]
+        if not found:
+            raise AttributeError(f"there is no operator {self._name}.{name}")
+        setattr(self, name, packet := Packet(name, found))
+        return packet

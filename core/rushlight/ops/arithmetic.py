@@ -1,0 +1,440 @@
+"""Arithmetic, element by element."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight.autograd._derivative import Derivative
+from rushlight.ops import prims
+from rushlight.ops._declare import composite, functions, synonyms
+from rushlight.ops._families import pointwise
+from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC
+from rushlight.tensors import dtypes
+from rushlight.tensors.tensor import Tensor
+
+BOTH = ("self", "other")
+
+
+def zero_gradient(grad: Tensor) -> Tensor:
+    return grad._full_like(0)
+
+
+def _scaled(x: Tensor, factor: Tensor | float) -> Tensor:
+    """Spares the multiplication when a factor has been left at its default."""
+    return x if isinstance(factor, int) and factor == 1 else x * factor
+
+
+def _check_alpha(self: Any, other: Any, alpha: float) -> None:
+    if isinstance(alpha, bool) and not (_is_bool(self) and _is_bool(other)):
+        raise RuntimeError("a bool alpha can be used only with bool tensors")
+
+
+def _is_bool(operand: Any) -> bool:
+    return isinstance(operand, bool) or getattr(operand, "dtype", None) is dtypes.bool_
+
+
+@pointwise(
+    "add.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    numbers=BOTH,
+    check=_check_alpha,
+    derivative=Derivative(self=lambda grad: grad, other=lambda grad, alpha: _scaled(grad, alpha)),
+)
+def add(self: Tensor, other: Tensor, alpha: Tensor) -> Tensor:
+    """``self + alpha * other``."""
+    return (prims.bitwise_or if _is_bool(self) else prims.add)(self, _scaled(other, alpha))
+
+
+def _check_subtraction(self: Any, other: Any, alpha: float) -> None:
+    if _is_bool(self) or _is_bool(other):
+        raise NotImplementedError("sub: cannot subtract with a bool; use ^ or ~ for masks")
+    _check_alpha(self, other, alpha)
+
+
+@pointwise(
+    "sub.Tensor(Tensor self, Tensor other, *, Scalar alpha=1) -> Tensor",
+    numbers=BOTH,
+    check=_check_subtraction,
+    derivative=Derivative(self=lambda grad: grad, other=lambda grad, alpha: grad * -alpha),
+)
+def sub(self: Tensor, other: Tensor, alpha: Tensor) -> Tensor:
+    """``self - alpha * other``."""
+    return prims.sub(self, _scaled(other, alpha))
+
+
+@pointwise(
+    "mul.Tensor(Tensor self, Tensor other) -> Tensor",
+    numbers=BOTH,
+    derivative=Derivative(
+        self=lambda grad, other: grad * other, other=lambda grad, self: grad * self
+    ),
+)
+def mul(self: Tensor, other: Tensor) -> Tensor:
+    """``self * other``."""
+    return (prims.bitwise_and if _is_bool(self) else prims.mul)(self, other)
+
+
+@pointwise(
+    "true_divide(Tensor self, Tensor other) -> Tensor",
+    promotion=INT_TO_FLOAT,
+    numbers=BOTH,
+    node="DivBackward0",
+    backward={
+        "self": lambda grad, other: grad / other,
+        "other": lambda grad, self, other: -grad * (self / other / other),
+    },
+)
+def true_divide(self: Tensor, other: Tensor) -> Tensor:
+    """``self / other``, in floating point."""
+    return prims.div(self, other)
+
+
+def _nonzero(divisor: Tensor) -> Tensor:
+    return prims.check(divisor, divisor != 0, "RuntimeError", "ZeroDivisionError")
+
+
+def _signs_differ(remainder: Tensor, divisor: Tensor) -> Tensor:
+    return (remainder != 0) & ((remainder < 0) != (divisor < 0))
+
+
+_STEPPED = Derivative("DivBackward2", self=zero_gradient, other=zero_gradient)
+
+
+@pointwise(
+    "floor_divide(Tensor self, Tensor other) -> Tensor",
+    accepts=NUMERIC,
+    numbers=BOTH,
+    derivative=_STEPPED,
+)
+def floor_divide(self: Tensor, other: Tensor) -> Tensor:
+    """``self // other``, as Python computes it."""
+    if not self.is_floating_point():
+        return prims.floor_divide(self, _nonzero(other))
+    # Flooring self / other would be off by one where that quotient rounds up to an integer.
+    left = self.fmod(other)
+    quotient = ((self - left) / other).round() - _signs_differ(left, other).to(self.dtype)
+    plain = self / other
+    return where(other == 0, plain, where(quotient == 0, plain * 0, quotient))
+
+
+@pointwise(
+    "_trunc_divide(Tensor self, Tensor other) -> Tensor",
+    accepts=NUMERIC,
+    numbers=BOTH,
+    derivative=_STEPPED,
+)
+def _trunc_divide(self: Tensor, other: Tensor) -> Tensor:
+    if self.is_floating_point():
+        return (self / other).trunc()
+    floored = self // other
+    return floored + ((floored * other != self) & ((self < 0) != (other < 0)))
+
+
+def _division(rounding_mode: str | None) -> Any:
+    modes = {None: true_divide, "trunc": _trunc_divide, "floor": floor_divide}
+    if rounding_mode not in modes:
+        raise RuntimeError(
+            f"div: rounding_mode must be one of {list(modes)}, got {rounding_mode!r}"
+        )
+    return modes[rounding_mode]
+
+
+@composite(
+    "div.Tensor(Tensor self, Tensor other, *, str? rounding_mode=None) -> Tensor", numbers=BOTH
+)
+def div(self: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
+    """``self / other``, or that rounded towards zero ("trunc") or down ("floor")."""
+    return _division(rounding_mode)(self, other)
+
+
+@composite(
+    "div_.Tensor(Tensor(a!) self, Tensor other, *, str? rounding_mode=None) -> Tensor(a!)",
+    numbers=("other",),
+)
+def div_(self: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
+    """The in-place form of ``div``."""
+    return getattr(self, _division(rounding_mode).name + "_")(other)
+
+
+@pointwise(
+    "remainder.Tensor(Tensor self, Tensor other) -> Tensor",
+    accepts=NUMERIC,
+    numbers=BOTH,
+    derivative=Derivative(
+        self=lambda grad: grad, other=lambda grad, self, other: -grad * floor_divide(self, other)
+    ),
+)
+def remainder(self: Tensor, other: Tensor) -> Tensor:
+    """``self % other``, with the sign of ``other``."""
+    if not self.is_floating_point():
+        return self - self // other * other
+    left = self.fmod(other)
+    return where(_signs_differ(left, other), left + other, left)
+
+
+@pointwise(
+    "fmod.Tensor(Tensor self, Tensor other) -> Tensor",
+    accepts=NUMERIC,
+    numbers=("other",),
+    derivative=Derivative(
+        self=lambda grad: grad, other=lambda grad, self, other: -grad * self._trunc_divide(other)
+    ),
+)
+def fmod(self: Tensor, other: Tensor) -> Tensor:
+    """The remainder with the sign of ``self``."""
+    if self.is_floating_point():
+        return prims.fmod(self, other)
+    return self - self._trunc_divide(other) * other
+
+
+@pointwise(
+    "neg(Tensor self) -> Tensor", accepts=NUMERIC, derivative=Derivative(self=lambda grad: -grad)
+)
+def neg(self: Tensor) -> Tensor:
+    """``-self``."""
+    return prims.neg(self)
+
+
+@pointwise(
+    "abs(Tensor self) -> Tensor",
+    accepts=NUMERIC,
+    backward={"self": lambda grad, self: grad * self.sign()},
+)
+def abs(self: Tensor) -> Tensor:
+    """The magnitude."""
+    return prims.abs(self)
+
+
+@pointwise("sign(Tensor self) -> Tensor", derivative=Derivative(self=zero_gradient))
+def sign(self: Tensor) -> Tensor:
+    """-1, 0 or 1; and 0 for NaN."""
+    return self if _is_bool(self) else (self > 0).to(self.dtype) - (self < 0).to(self.dtype)
+
+
+@pointwise(
+    "reciprocal(Tensor self) -> Tensor",
+    promotion=INT_TO_FLOAT,
+    backward={"self": lambda grad, result: -grad * (result * result)},
+)
+def reciprocal(self: Tensor) -> Tensor:
+    """``1 / self``."""
+    return 1 / self
+
+
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    result, square = where((exponent & 1) == 1, base, 1), base
+    for bit in range(1, dtypes.iinfo(base.dtype).bits - base.dtype.is_signed):
+        square = square * square
+        result = where((exponent >> bit & 1) == 1, result * square, result)
+    return where((exponent >= 0) | (base.abs() == 1), result, 0)
+
+
+@pointwise(
+    "_pow(Tensor self, Tensor exponent) -> Tensor",
+    accepts=NUMERIC,
+    numbers=("self", "exponent"),
+    node="PowBackward1",
+    backward={
+        "self": lambda grad, self, exponent: where(
+            exponent == 0, 0, grad * (exponent * self ** (exponent - 1))
+        ),
+        "exponent": lambda grad, self, exponent, result: (
+            grad * where((self == 0) & (exponent >= 0), 0, result * self.log())
+        ),
+    },
+)
+def _pow(self: Tensor, exponent: Tensor) -> Tensor:
+    return (prims.pow if self.is_floating_point() else _integer_power)(self, exponent)
+
+
+@pointwise(
+    "_pow_by_products(Tensor self, Tensor like, int exponent) -> Tensor",
+    accepts=NUMERIC,
+    numbers=("like",),  # the exponent as it was given, which takes part in promotion
+    node="PowBackward0",
+    backward={
+        "self": lambda grad, self, exponent: (
+            grad * (exponent * self ** (exponent - 1)) if exponent else grad._full_like(0)
+        )
+    },
+)
+def _pow_by_products(self: Tensor, exponent: int) -> Tensor:
+    product = self if exponent else self._full_like(1)
+    for _ in range(1, max(exponent, -exponent)):
+        product = product * self
+    return 1 / product if exponent < 0 else product
+
+
+def _power(self: Any, exponent: Any, suffix: str) -> Tensor:
+    """Small constant exponents are far cheaper than the general function, and exact."""
+    if not isinstance(self, Tensor):
+        return _pow(self, exponent)
+    if isinstance(exponent, int) and exponent < 0 and not self.is_floating_point():
+        raise RuntimeError("pow: integers to negative integer powers are not allowed")
+    if not isinstance(exponent, Tensor):
+        if exponent in (0.5, -0.5):
+            return getattr(self, ("sqrt" if exponent > 0 else "rsqrt") + suffix)()
+        if exponent in (-2, -1, 0, 1, 2, 3):
+            return getattr(self, "_pow_by_products" + suffix)(exponent, int(exponent))
+    return getattr(self, "_pow" + suffix)(exponent)
+
+
+@composite("pow(Tensor self, Tensor exponent) -> Tensor", numbers=("self", "exponent"))
+def pow(self: Tensor, exponent: Tensor) -> Tensor:
+    """``self ** exponent``."""
+    return _power(self, exponent, "")
+
+
+@composite("pow_(Tensor(a!) self, Tensor exponent) -> Tensor(a!)", numbers=("exponent",))
+def pow_(self: Tensor, exponent: Tensor) -> Tensor:
+    """The in-place form of ``pow``."""
+    return _power(self, exponent, "_")
+
+
+@composite("square(Tensor self) -> Tensor", in_place=True)
+def square(self: Tensor) -> Tensor:
+    """``self ** 2``."""
+    return self._pow_by_products(2, 2)
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return where(loses, 0, where(ties, grad / 2, grad))
+
+
+@pointwise(
+    "maximum(Tensor self, Tensor other) -> Tensor",
+    in_place=False,
+    backward={
+        "self": lambda grad, self, other: _share(grad, self < other, self == other),
+        "other": lambda grad, self, other: _share(grad, other < self, self == other),
+    },
+)
+def maximum(self: Tensor, other: Tensor) -> Tensor:
+    """The greater of the two, or NaN if either is."""
+    return prims.maximum(self, other)
+
+
+@pointwise(
+    "minimum(Tensor self, Tensor other) -> Tensor",
+    in_place=False,
+    backward={
+        "self": lambda grad, self, other: _share(grad, self > other, self == other),
+        "other": lambda grad, self, other: _share(grad, other > self, self == other),
+    },
+)
+def minimum(self: Tensor, other: Tensor) -> Tensor:
+    """The lesser of the two, or NaN if either is."""
+    return prims.minimum(self, other)
+
+
+def _only(grad: Tensor, *conditions: Tensor | None) -> Tensor:
+    for condition in conditions:
+        grad = grad if condition is None else where(condition, grad, 0)
+    return grad
+
+
+def _check_bounds(self: Tensor, min: Any, max: Any) -> None:
+    if min is None and max is None:
+        raise RuntimeError("clamp: at least one of min and max must be given")
+
+
+@pointwise(
+    "clamp(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+    numbers=("min", "max"),
+    check=_check_bounds,
+    node="ClampBackward1",
+    backward={
+        "self": lambda grad, self, min, max: _only(
+            grad, None if min is None else self >= min, None if max is None else self <= max
+        ),
+        "min": lambda grad, self, min, max: _only(
+            grad, self < min, None if max is None else min < max
+        ),
+        "max": lambda grad, self, min, max: _only(
+            grad, self > max if min is None else (self > max) | (max < min)
+        ),
+    },
+)
+def clamp(self: Tensor, min: Tensor | None, max: Tensor | None) -> Tensor:
+    """Raise to ``min``, and then lower to ``max``. NaN passes through."""
+    raised = self if min is None else self.maximum(min)
+    return raised if max is None else raised.minimum(max)
+
+
+@composite("clamp_min(Tensor self, Tensor min) -> Tensor", numbers=("min",), in_place=True)
+def clamp_min(self: Tensor, min: Tensor) -> Tensor:
+    """``clamp`` from below."""
+    return self.clamp(min=min)
+
+
+@composite("clamp_max(Tensor self, Tensor max) -> Tensor", numbers=("max",), in_place=True)
+def clamp_max(self: Tensor, max: Tensor) -> Tensor:
+    """``clamp`` from above."""
+    return self.clamp(max=max)
+
+
+@pointwise(
+    "addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    accepts=NUMERIC,
+)
+def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor) -> Tensor:
+    """``self + value * tensor1 * tensor2``."""
+    return self + _scaled(tensor1, value) * tensor2
+
+
+@pointwise(
+    "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
+    accepts=FLOATING,
+)
+def addcdiv(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor) -> Tensor:
+    """``self + value * tensor1 / tensor2``."""
+    return self + _scaled(tensor1, value) / tensor2
+
+
+@pointwise(
+    "lerp(Tensor self, Tensor end, Tensor weight) -> Tensor", accepts=FLOATING, numbers=("weight",)
+)
+def lerp(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    """``self + weight * (end - self)``, exact at both ends."""
+    gap = end - self
+    return where(weight.abs() < 0.5, self + weight * gap, end - gap * (1 - weight))
+
+
+@pointwise(
+    "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
+    variants="",
+    keep=("condition",),
+    numbers=BOTH,
+    backward={
+        "self": lambda grad, condition: where(condition, grad, 0),
+        "other": lambda grad, condition: where(condition, 0, grad),
+    },
+)
+def where(condition: Tensor, self: Tensor, other: Tensor) -> Tensor:
+    """``self`` where the condition holds, and ``other`` elsewhere."""
+    return prims.where(
+        condition.bool() if condition.dtype is dtypes.uint8 else condition, self, other
+    )
+
+
+@composite("where(Tensor condition) -> Tensor[]", variants="")
+def _where_true(condition: Tensor) -> tuple[Tensor, ...]:
+    """The indices at which the condition holds, a tensor for each dimension."""
+    return condition.nonzero(as_tuple=True)
+
+
+functions["where"] = [where, _where_true]
+
+
+def _where_method(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
+    """``rushlight.where(condition, self, other)``."""
+    return where(condition, self, other)
+
+
+Tensor.where = _where_method
+
+synonyms(sub, "subtract")
+synonyms(mul, "multiply")
+synonyms(div, "divide")
+synonyms(neg, "negative")
+synonyms(abs, "absolute")
+synonyms(clamp, "clip")

@@ -1,0 +1,270 @@
+"""Copying, and moving between dtypes, devices, layouts, NumPy and Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.autograd._derivative import Derivative
+from rushlight.autograd._node import tracked
+from rushlight.dispatch.backend import Backend
+from rushlight.dispatch.keys import AUTOGRAD, Plan
+from rushlight.dispatch.schema import ArgumentError, as_dtype
+from rushlight.dispatch.state import below_layers, local
+from rushlight.loops.iteration import check_distinct_elements
+from rushlight.ops import prims
+from rushlight.ops._declare import composite, function, planned
+from rushlight.ops._families import pointwise
+from rushlight.ops._loop import Loop
+from rushlight.ops._promotion import NONE
+from rushlight.ops.arithmetic import zero_gradient
+from rushlight.tensors import devices, dtypes, host, strides
+from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.runtime import device_types, resolve
+from rushlight.tensors.strides import memory_format as MemoryFormat
+from rushlight.tensors.tensor import Tensor, allocator, method
+
+function(host.from_numpy)
+
+
+@pointwise(
+    "_convert(Tensor self, ScalarType dtype) -> Tensor",
+    promotion=NONE,
+    in_place=False,
+    derivative=Derivative("ToCopyBackward0", self=lambda grad: grad),
+)
+def _convert(self: Tensor, dtype: dtypes.dtype) -> Tensor:
+    return prims.convert(self, dtype)
+
+
+@planned(
+    "copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
+    numbers=("src",),
+    derivative=Derivative("CopyBackwards", self=zero_gradient, src=lambda grad: grad),
+)
+def copy_(backend: Backend, self: Tensor, src: Any, non_blocking: bool) -> Plan:
+    """Overwrite with ``src``, which broadcasts and may have any dtype and device.
+
+    The copy is complete on return, which ``non_blocking`` allows but does not ask for.
+    """
+    if not isinstance(src, Tensor):
+        return below_layers(lambda self, src, non_blocking: self.fill_(src))
+    if src.device is self.device:
+        return _same_device.plan(backend, (self, src, non_blocking))
+    prims.copy_.shape_rule(self, self.new_empty(src.shape))
+    check_distinct_elements("copy_", self._impl)
+    if not backend.runtime.holds_data:
+        return lambda self, src, non_blocking: self
+    return below_layers(_transfer)
+
+
+copy_.crosses_devices = True
+_same_device = Loop(copy_, lambda src: src, NONE)
+
+
+def _transfer(self: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
+    """Between devices, by way of the host, converting on whichever side has both dtypes."""
+    if src.dtype not in device_types[self.device.type].dtypes:
+        src = src.to(devices.CPU).to(self.dtype)
+    data = host.to_array(src.contiguous())
+    if self._impl.is_contiguous and (src.shape, src.dtype) == (self.shape, self.dtype):
+        if data.size:
+            runtime, start = device_types[self.device.type].runtime, self._offset * self.itemsize
+            runtime.upload(self._storage.buffer, start, data.reshape(-1).view(np.uint8))
+        return self
+    return self.copy_(host.from_array(data, self.device))
+
+
+def layout_like(name: str, impl: TensorImpl, format: MemoryFormat | None) -> Sequence[int]:
+    """The order of dimensions for a new tensor that is modelled on another."""
+    if format is None or format is strides.preserve_format:
+        return impl.order
+    return strides.format_order(name, len(impl.shape), format)
+
+
+def _plan_copy(like: TensorImpl) -> Plan:
+    make = allocator(like)
+    return below_layers(lambda self, *options: copy_.call(make(), self))
+
+
+def _batch_copy(args: list[Any], batched: list[bool]) -> Tensor:
+    return args[0].clone(memory_format=args[1])
+
+
+@planned(
+    "clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor",
+    derivative=Derivative(self=lambda grad: grad),
+    batching=_batch_copy,
+)
+def clone(backend: Backend, self: Tensor, memory_format: MemoryFormat | None) -> Plan:
+    """A copy, with its dimensions in the same order in memory unless a format is given."""
+    order = layout_like("clone", self._impl, memory_format)
+    return _plan_copy(TensorImpl.dense(self._impl.shape, self.dtype, self.device, order))
+
+
+@composite(
+    "contiguous(Tensor(a) self, *, MemoryFormat memory_format=contiguous_format) -> Tensor(a)",
+    variants="method",
+)
+def contiguous(self: Tensor, memory_format: MemoryFormat) -> Tensor:
+    """This tensor if it is laid out in that format, and else a copy that is."""
+    if self.is_contiguous(memory_format):
+        return self
+    if memory_format is strides.preserve_format:
+        raise RuntimeError("contiguous: preserve_format is not a layout")
+    return clone.call(self, memory_format=memory_format)
+
+
+@planned(
+    "_to_copy(Tensor self, ScalarType dtype, Device device, MemoryFormat? memory_format) -> Tensor",
+    variants="",
+    derivative=Derivative(self=lambda grad: grad),
+)
+def _to_copy(
+    backend: Backend,
+    self: Tensor,
+    dtype: dtypes.dtype,
+    device: devices.device,
+    memory_format: MemoryFormat | None,
+) -> Plan:
+    order = layout_like("to", self._impl, memory_format)
+    return _plan_copy(TensorImpl.dense(self._impl.shape, dtype, device, order))
+
+
+def parse_to(
+    *args: Any,
+    device: Any = None,
+    dtype: Any = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> tuple[devices.device | None, dtypes.dtype | None, bool, MemoryFormat | None]:
+    """The device, dtype, ``copy`` and format that the arguments of ``to`` ask for."""
+    rest = list(args)
+    if rest and isinstance(rest[0], Tensor) and device is dtype is None:
+        device, dtype = rest[0].device, rest.pop(0).dtype
+    else:
+        if (
+            rest
+            and device is None
+            and (rest[0] is None or isinstance(rest[0], (str, devices.device)))
+        ):
+            device = rest.pop(0)
+        if (
+            rest
+            and dtype is None
+            and (rest[0] is None or isinstance(rest[0], (dtypes.dtype, type)))
+        ):
+            dtype = rest.pop(0)
+    if len(rest) > 2 or not all(isinstance(flag, bool) for flag in (*rest, non_blocking, copy)):
+        raise ArgumentError(f"to(): expected a device, a dtype, both, or a tensor; got {args}")
+    return (
+        None if device is None else resolve(devices.device(device)),
+        None if dtype is None else as_dtype(dtype),
+        rest[1] if len(rest) == 2 else copy,
+        memory_format,
+    )
+
+
+@method
+def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """This tensor with another dtype, device or memory format; itself if nothing changes.
+
+    Takes ``(dtype)``, ``(device, dtype=None)`` or ``(other_tensor)``, and then ``non_blocking``,
+    ``copy`` and ``memory_format``.
+    """
+    impl = self._impl
+    if len(args) == 1 and not kwargs and args[0].__class__ is dtypes.dtype:
+        return self if args[0] is impl.dtype else _convert.call(self, args[0])
+    device, dtype, copy, format = parse_to(*args, **kwargs)
+    device, dtype = device or impl.device, dtype or impl.dtype
+    laid_out = format in (None, strides.preserve_format) or self.is_contiguous(format)
+    if device is impl.device and laid_out and not copy:
+        return self.to(dtype)
+    return _to_copy(self, dtype, device, format)
+
+
+@method
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """``to(other)``."""
+    return self.to(other.device, other.dtype)
+
+
+def _shorthand(name: str, target: dtypes.dtype | devices.device) -> None:
+    def convert(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+        return (
+            self.to(target)
+            if memory_format is None
+            else self.to(target, memory_format=memory_format)
+        )
+
+    convert.__name__, convert.__doc__ = name, f"``to({target})``."
+    method(convert)
+
+
+_shorthand("cpu", devices.CPU)
+for _name, _dtype in zip(
+    ("bool", "byte", "char", "short", "int", "long", "half", "bfloat16", "float", "double"),
+    dtypes.REAL,
+    strict=True,
+):
+    _shorthand(_name, _dtype)
+
+
+@composite("resolve_conj(Tensor(a) self) -> Tensor(a)")
+def resolve_conj(self: Tensor) -> Tensor:
+    """This tensor: conjugation is never left pending."""
+    return self
+
+
+@composite("resolve_neg(Tensor(a) self) -> Tensor(a)")
+def resolve_neg(self: Tensor) -> Tensor:
+    """This tensor: negation is never left pending."""
+    return self
+
+
+@method
+def resize_(self: Tensor, *size: Any) -> Tensor:
+    """Become contiguous with this shape, growing the storage if need be. New elements are unset."""
+    shape = tuple(size[0] if len(size) == 1 and isinstance(size[0], (tuple, list)) else size)
+    if shape == self._impl.shape:
+        return self
+    if self.requires_grad:
+        raise RuntimeError("resize_: cannot resize a tensor that requires grad")
+    storage, resized = self.untyped_storage(), self.new_empty(shape)
+    if (self._offset + resized.numel()) * self.itemsize > storage._nbytes and resized.numel():
+        old = self.as_strided((storage._nbytes // self.itemsize,), (1,), 0)
+        new = self.new_empty(self._offset + resized.numel())
+        new[: len(old)] = old
+        storage.buffer, storage._nbytes = new._storage.buffer, new._storage._nbytes
+    self._impl = tracked(resized._impl) if AUTOGRAD in self._impl.keys else resized._impl
+    self._counter[0] += 1
+    return self
+
+
+@method
+def item(self: Tensor) -> Any:
+    """The only element, as a Python number."""
+    if self._impl.numel != 1:
+        raise RuntimeError(f"item: a tensor of shape {self._impl.shape} is not a single number")
+    return prims.item.call(self)
+
+
+@method
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return host.to_array(self).tolist()
+
+
+@method
+def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
+    """An array that shares this CPU tensor's memory. ``force`` detaches and moves it if need be."""
+    if not force:
+        if self._impl.device is not devices.CPU:
+            raise TypeError(f"numpy: the tensor is on {self.device}; call cpu() first")
+        if local.state.grad_enabled and self.requires_grad:
+            raise RuntimeError("numpy: the tensor requires grad; call detach() first")
+    return host.to_array(self)

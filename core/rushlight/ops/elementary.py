@@ -1,0 +1,79 @@
+"""Exponentials, logarithms, roots, trigonometry and rounding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch.operator import Operator
+from rushlight.ops import prims
+from rushlight.ops._families import pointwise
+from rushlight.ops._promotion import INT_TO_FLOAT, NUMERIC
+from rushlight.ops.arithmetic import where, zero_gradient
+from rushlight.tensors.tensor import Tensor
+
+
+def _function(primitive: Operator, backward: Callable[..., Tensor]) -> Operator:
+    """The operator that is a primitive, once integers have been promoted."""
+
+    def body(self: Tensor) -> Tensor:
+        return primitive(self)
+
+    body.__doc__ = primitive.__doc__
+    schema = f"{primitive.name}(Tensor self) -> Tensor"
+    return pointwise(schema, promotion=INT_TO_FLOAT, backward={"self": backward})(body)
+
+
+def _gaussian(x: Tensor) -> Tensor:
+    return 2 / math.sqrt(math.pi) * (-x * x).exp()
+
+
+exp = _function(prims.exp, lambda grad, result: grad * result)
+expm1 = _function(prims.expm1, lambda grad, result: grad * (result + 1))
+log = _function(prims.log, lambda grad, self: grad / self)
+log1p = _function(prims.log1p, lambda grad, self: grad / (self + 1))
+sqrt = _function(prims.sqrt, lambda grad, result: grad / (2 * result))
+sin = _function(prims.sin, lambda grad, self: grad * self.cos())
+cos = _function(prims.cos, lambda grad, self: grad * -self.sin())
+tanh = _function(prims.tanh, lambda grad, result: grad * (1 - result * result))
+erf = _function(prims.erf, lambda grad, self: grad * _gaussian(self))
+erfc = _function(prims.erfc, lambda grad, self: grad * -_gaussian(self))
+
+
+@pointwise(
+    "rsqrt(Tensor self) -> Tensor",
+    promotion=INT_TO_FLOAT,
+    backward={"self": lambda grad, result: -0.5 * grad * (result * result * result)},
+)
+def rsqrt(self: Tensor) -> Tensor:
+    """``1 / sqrt(self)``."""
+    return 1 / self.sqrt()
+
+
+@pointwise(
+    "atan2(Tensor self, Tensor other) -> Tensor",
+    promotion=INT_TO_FLOAT,
+    backward={
+        "self": lambda grad, self, other: grad * other / (self * self + other * other),
+        "other": lambda grad, self, other: -grad * self / (self * self + other * other),
+    },
+)
+def atan2(self: Tensor, other: Tensor) -> Tensor:
+    """The angle of the point with height ``self`` and abscissa ``other``."""
+    return prims.atan2(self, other)
+
+
+def _rounding(name: str, doc: str, rule: Callable[[Tensor], Tensor]) -> Operator:
+    def body(self: Tensor) -> Tensor:
+        return rule(self) if self.is_floating_point() else self
+
+    body.__doc__ = doc
+    derivative = Derivative(self=zero_gradient)
+    return pointwise(f"{name}(Tensor self) -> Tensor", accepts=NUMERIC, derivative=derivative)(body)
+
+
+floor = _rounding("floor", "Round down.", prims.floor)
+ceil = _rounding("ceil", "Round up.", lambda x: -(-x).floor())
+trunc = _rounding("trunc", "Round towards zero.", lambda x: where(x < 0, x.ceil(), x.floor()))
+round = _rounding("round", "Round to the nearest integer, and halves to even.", prims.round)

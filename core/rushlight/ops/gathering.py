@@ -1,0 +1,273 @@
+"""Reading and writing elements that other tensors point to, and finding or sorting them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight import return_types
+from rushlight.autograd._derivative import CONSTANT, Derivative
+from rushlight.loops.iteration import check_distinct_elements, overlaps
+from rushlight.ops import prims
+from rushlight.ops._declare import composite, function
+from rushlight.ops._promotion import fit
+from rushlight.ops.arithmetic import where
+from rushlight.ops.creation import arange
+from rushlight.ops.joining import stack
+from rushlight.tensors import dtypes
+from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.strides import broadcast, wrap_dim
+from rushlight.tensors.tensor import Tensor, method
+
+
+def as_index(name: str, index: Tensor) -> Tensor:
+    if index.dtype not in (dtypes.int64, dtypes.int32) and index.numel():
+        raise RuntimeError(f"{name}: the index must be int64 or int32, got {index.dtype}")
+    return index.to(dtypes.int64)
+
+
+def _at_least_1d(x: Tensor) -> Tensor:
+    return x if x._impl.shape else x.unsqueeze(0)
+
+
+@composite(
+    "gather(Tensor self, int dim, Tensor index) -> Tensor",
+    derivative=Derivative(
+        self=lambda grad, self_impl, dim, index: grad.new_zeros(self_impl.shape).scatter_add_(
+            dim, index, grad
+        )
+    ),
+)
+def gather(self: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For dim 1, ``result[i, j] = self[i, index[i, j]]``."""
+    dim = wrap_dim("gather", dim, self.ndim)
+    if not index.numel():
+        return self.new_empty(index.shape)
+    picked = prims.gather(_at_least_1d(self), dim, _at_least_1d(as_index("gather", index)))
+    return picked if index.ndim else picked.squeeze(0)
+
+
+def scatter_into(
+    name: str, self: Tensor, dim: int, index: Tensor, src: Any, how: str | None
+) -> Tensor:
+    dim = wrap_dim(name, dim, self.ndim)
+    if not isinstance(src, Tensor):
+        src = self.new_full((), fit(name, src, self.dtype)).expand(index.shape)
+    if src.dtype is not self.dtype:
+        raise RuntimeError(
+            f"{name}: self and src must have one dtype, got {self.dtype} and {src.dtype}"
+        )
+    check_distinct_elements(name, self._impl)
+    if overlaps(self, index) or overlaps(self, src):
+        raise RuntimeError(f"{name}: the written-to tensor overlaps an input; clone() that first")
+    if not index.numel():
+        return self
+    index, src = _at_least_1d(as_index(name, index)), _at_least_1d(src)
+    if src.shape != index.shape:
+        if src.ndim != index.ndim or any(
+            n < m for n, m in zip(src.shape, index.shape, strict=True)
+        ):
+            raise RuntimeError(
+                f"{name}: index of shape {index._impl.shape} exceeds src of {src._impl.shape}"
+            )
+        src = src[tuple(map(slice, index.shape))]
+    if how == "add" and self.dtype is not dtypes.widened(self.dtype):
+        return self.copy_(scatter_into(name, self.float(), dim, index, src.float(), how))
+    prims.scatter_(
+        _at_least_1d(self),
+        dim,
+        index,
+        src,
+        "maximum" if how and self.dtype is dtypes.bool_ else how,
+    )
+    return self
+
+
+def _src_gradient(grad: Tensor, dim: int, index: Tensor, src_impl: TensorImpl) -> Tensor:
+    picked = grad.gather(dim, index)
+    if picked.numel() == src_impl.numel:
+        return picked.reshape(src_impl.shape)
+    whole = grad.new_zeros(src_impl.shape)
+    if picked.numel():
+        whole[tuple(map(slice, index.shape))] = picked
+    return whole
+
+
+@composite(
+    "scatter_(Tensor(a!) self, int dim, Tensor index, Tensor src) -> Tensor(a!)",
+    variants="",
+    numbers=("src",),
+    derivative=Derivative(
+        self=lambda grad, dim, index: grad.scatter(dim, index, 0), src=_src_gradient
+    ),
+)
+def _scatter_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return scatter_into("scatter", self, dim, index, src, None)
+
+
+@method
+def scatter_(
+    self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: float | None = None
+) -> Tensor:
+    """For dim 1, ``self[i, index[i, j]] = src[i, j]``, or one ``value``."""
+    if (src is None) == (value is None):
+        raise TypeError("scatter: give either src or value")
+    return _scatter_(self, dim, index, value if src is None else src)
+
+
+@function
+@method
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: float | None = None
+) -> Tensor:
+    """``scatter_`` into a copy."""
+    return input.clone().scatter_(dim, index, src, value=value)
+
+
+@composite(
+    "scatter_add_(Tensor(a!) self, int dim, Tensor index, Tensor src) -> Tensor(a!)",
+    derivative=Derivative(self=lambda grad: grad, src=_src_gradient),
+)
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """For dim 1, ``self[i, index[i, j]] += src[i, j]``, counting every duplicate."""
+    return scatter_into("scatter_add", self, dim, index, src, "add")
+
+
+@composite("scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor")
+def scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """``scatter_add_`` into a copy."""
+    return self.clone().scatter_add_(dim, index, src)
+
+
+def along(index: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
+    """A list of indices, repeated across the other dimensions of ``shape``."""
+    standing = index.reshape([index.numel() if d == dim else 1 for d in range(len(shape))])
+    return standing.expand([index.numel() if d == dim else size for d, size in enumerate(shape)])
+
+
+def _index_select_backward(grad: Tensor, self_impl: TensorImpl, dim: int, index: Tensor) -> Tensor:
+    spread = along(index, self_impl.shape, wrap_dim("index_select", dim, grad.ndim))
+    return grad.new_zeros(self_impl.shape).scatter_add_(dim, spread, grad)
+
+
+@composite(
+    "index_select(Tensor self, int dim, Tensor index) -> Tensor",
+    derivative=Derivative(self=_index_select_backward),
+)
+def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The listed entries of one dimension."""
+    if index.ndim > 1:
+        raise IndexError(f"index_select: the index must be a vector, got shape {index._impl.shape}")
+    dim = wrap_dim("index_select", dim, self.ndim)
+    return gather.call(self, dim, along(as_index("index_select", index), self._impl.shape, dim))
+
+
+def _embedding_backward(
+    grad: Tensor, weight_impl: TensorImpl, indices: Tensor, padding_idx: int
+) -> Tensor:
+    rows = grad.reshape(indices.numel(), weight_impl.shape[1])
+    total = _index_select_backward(rows, weight_impl, 0, indices)
+    if padding_idx >= 0:
+        total[padding_idx] = 0
+    return total
+
+
+@composite(
+    "embedding(Tensor weight, Tensor indices, int padding_idx=-1) -> Tensor",
+    derivative=Derivative(weight=_embedding_backward),
+)
+def embedding(weight: Tensor, indices: Tensor, padding_idx: int) -> Tensor:
+    """The rows of ``weight`` that ``indices`` name. Row ``padding_idx`` gets no gradient."""
+    if weight.ndim != 2:
+        raise RuntimeError(
+            f"embedding: the weight must be a matrix, got shape {weight._impl.shape}"
+        )
+    return index_select.call(weight, 0, indices.reshape(-1)).view(*indices.shape, weight.shape[1])
+
+
+@composite(
+    "masked_fill(Tensor self, Tensor mask, Tensor value) -> Tensor",
+    numbers=("value",),
+    in_place=True,
+)
+def masked_fill(self: Tensor, mask: Tensor, value: Tensor | float) -> Tensor:
+    """``value``, a number or a 0-dim tensor, where the bool mask holds, and ``self`` elsewhere."""
+    if mask.dtype is not dtypes.bool_:
+        raise RuntimeError(f"masked_fill: the mask must be bool, got {mask.dtype}")
+    if not isinstance(value, Tensor):
+        value = fit("masked_fill", value, self.dtype)
+    elif value.ndim:
+        raise RuntimeError(f"masked_fill: the value must be 0-dim, got shape {value._impl.shape}")
+    else:
+        value = value.to(self.dtype)
+    return where(mask, value, self).contiguous()
+
+
+masked_fill.takes_host_scalars = True
+
+
+@composite("_nonzero(Tensor self) -> Tensor", derivative=CONSTANT)
+def _nonzero(self: Tensor) -> Tensor:
+    flags = self.bool().reshape(-1)
+    count = flags.sum().item()
+    # Each element goes to its rank among the true ones, and the false ones to a spare place.
+    places = where(flags, flags.cumsum(0) - 1, count)
+    flat = places.new_empty(count + 1).scatter_(0, places, arange(len(flags), device=self.device))
+    if not (count and self.ndim):
+        return flat.new_empty(count, self.ndim)
+    shape = self._impl.shape
+    return stack([flat[:count] // math.prod(shape[d + 1 :]) % n for d, n in enumerate(shape)], 1)
+
+
+@function
+@method
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The indices of the non-zero elements: a row for each, or a tensor for each dimension."""
+    return _at_least_1d(input)._nonzero().unbind(1) if as_tuple else input._nonzero()
+
+
+@composite("masked_select(Tensor self, Tensor mask) -> Tensor")
+def masked_select(self: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where the bool mask holds."""
+    if mask.dtype is not dtypes.bool_:
+        raise RuntimeError(f"masked_select: the mask must be bool, got {mask.dtype}")
+    shape = broadcast("masked_select", [self._impl.shape, mask._impl.shape])
+    return self.expand(shape)[mask.expand(shape)]
+
+
+@composite(
+    "argsort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> Tensor",
+    derivative=CONSTANT,
+)
+def argsort(self: Tensor, dim: int, descending: bool, stable: bool | None) -> Tensor:
+    """The indices that sort along ``dim``, with NaN the greatest. The sort is always stable."""
+    rows = _at_least_1d(self.transpose(dim, -1))
+    # Reversing before and after keeps equal elements in their order.
+    order = (
+        (rows.shape[-1] - 1 - prims.argsort(rows.flip(-1))).flip(-1)
+        if descending
+        else prims.argsort(rows)
+    )
+    return order.transpose(dim, -1).contiguous().view(self.shape)
+
+
+@composite(
+    "sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)"
+)
+def sort(self: Tensor, dim: int, descending: bool, stable: bool | None) -> Any:
+    """The sorted values along ``dim``, and where they came from. See ``argsort``."""
+    order = self.argsort(dim, descending, stable=stable)
+    return return_types.sort((self.gather(dim, order), order))
+
+
+@composite(
+    "topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)"
+)
+def topk(self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Any:
+    """The ``k`` largest or smallest values along ``dim``, always in order, and their indices."""
+    size = _at_least_1d(self).size(dim)
+    if not 0 <= k <= size:
+        raise RuntimeError(f"topk: cannot take {k} of {size} elements")
+    order = self.argsort(dim, largest)
+    order = order.narrow(dim, 0, k).contiguous() if self.ndim else order
+    return return_types.topk((self.gather(dim, order), order))

@@ -1,0 +1,187 @@
+"""Python's operators and protocols on Tensor."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.dispatch.operator import operators
+from rushlight.dispatch.schema import ArgumentError
+from rushlight.ops._forms import LazyMethod
+from rushlight.tensors import dtypes, host
+from rushlight.tensors.storage import Storage
+from rushlight.tensors.tensor import Tensor, assemble, method
+
+_ARITHMETIC = {
+    "add": "add.Tensor",
+    "sub": "sub.Tensor",
+    "mul": "mul.Tensor",
+    "truediv": "true_divide",
+    "floordiv": "floor_divide",
+    "mod": "remainder.Tensor",
+    "pow": "pow",
+    "matmul": "matmul",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
+}
+_UNARY = {"neg": "neg", "abs": "abs", "invert": "bitwise_not"}
+_COMMUTATIVE = ("add", "mul")  # reflected, they keep the tensor first, as its grad_fn shows
+
+
+def _binary(name: str, swap: bool) -> Callable[..., Any]:
+    entry = operators[f"aten.{name}"].entry
+
+    def direct(self: Tensor, other: Any) -> Any:
+        try:
+            return entry(self, other)
+        except ArgumentError:
+            return NotImplemented
+
+    def reflected(self: Tensor, other: Any) -> Any:
+        try:
+            return entry(other, self)
+        except ArgumentError:
+            return NotImplemented
+
+    return reflected if swap else direct
+
+
+for _symbol, _name in _ARITHMETIC.items():
+    LazyMethod(f"__{_symbol}__", functools.partial(_binary, _name, False))
+    LazyMethod(f"__r{_symbol}__", functools.partial(_binary, _name, _symbol not in _COMMUTATIVE))
+    if _symbol != "matmul":
+        _stem, _dot, _overload = _name.partition(".")
+        LazyMethod(
+            f"__i{_symbol}__", functools.partial(_binary, f"{_stem}_{_dot}{_overload}", False)
+        )
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    LazyMethod(f"__{_name}__", functools.partial(_binary, _name, False))
+for _symbol, _name in _UNARY.items():
+    LazyMethod(f"__{_symbol}__", functools.partial(getattr, operators[f"aten.{_name}"], "entry"))
+
+
+@method
+def __pos__(self: Tensor) -> Tensor:
+    return self
+
+
+@method
+def __bool__(self: Tensor) -> bool:
+    if self._impl.numel != 1:
+        raise RuntimeError(
+            f"the truth of a tensor of shape {self._impl.shape} is ambiguous; use any() or all()"
+        )
+    return bool(self.item())
+
+
+def _only_element(self: Tensor) -> Any:
+    if self._impl.numel != 1:
+        raise ValueError(f"a tensor of shape {self._impl.shape} is not a single number")
+    return self.item()
+
+
+@method
+def __float__(self: Tensor) -> float:
+    return float(_only_element(self))
+
+
+@method
+def __int__(self: Tensor) -> int:
+    return int(_only_element(self))
+
+
+@method
+def __index__(self: Tensor) -> int:
+    if self._impl.numel != 1 or self.dtype._category > dtypes.Category.INTEGER:
+        raise TypeError(f"only an integer tensor of one element can be an index, not {self._impl}")
+    return int(self.item())
+
+
+@method
+def __iter__(self: Tensor) -> Iterator[Tensor]:
+    if not self.ndim:
+        raise TypeError("iteration over a 0-dim tensor")
+    return iter(self.unbind(0))
+
+
+@method
+def __reversed__(self: Tensor) -> Tensor:
+    return self.flip(0)
+
+
+@method
+def __contains__(self: Tensor, element: Any) -> bool:
+    return bool(self.eq(element).any())
+
+
+@method
+def __repr__(self: Tensor) -> str:
+    from rushlight._printing import describe
+
+    return describe(self)
+
+
+@method
+def __format__(self: Tensor, spec: str) -> str:
+    if self.ndim or self.is_meta or self._impl.level:
+        return object.__format__(self, spec)
+    return format(self.item(), spec)
+
+
+@method
+def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    return np.array(self.numpy(), dtype, copy=copy)
+
+
+@method
+def __array_wrap__(
+    self: Tensor, array: NDArray[Any], context: Any = None, scalar: bool = False
+) -> Tensor:
+    return host.from_numpy(np.asarray(array))
+
+
+def _copy_storage(self: Tensor) -> Storage:
+    storage = self.untyped_storage()
+    whole = self.as_strided((storage._nbytes // self.itemsize,), (1,), 0)
+    return whole.clone().untyped_storage()
+
+
+@method
+def __copy__(self: Tensor) -> Tensor:
+    return _rebuild(self, self.untyped_storage(), self._counter, dict(self.__dict__))
+
+
+@method
+def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("only tensors with no history can be deep-copied; detach() it first")
+    key = id(self._storage)  # tensors that share memory go on sharing it
+    if key not in memo:
+        memo[key] = _copy_storage(self.data)
+        memo.setdefault(id(memo), []).append(self._storage)
+    attributes = {name: value for name, value in self.__dict__.items() if name != "_frozen_node"}
+    result = memo[id(self)] = _rebuild(self, memo[key], None, {})
+    result.__dict__.update(copy.deepcopy(attributes, memo))
+    return result
+
+
+def _rebuild(
+    like: Tensor, storage: Storage, counter: list[int] | None, attributes: dict[str, Any]
+) -> Tensor:
+    result = assemble(like.data._impl, storage, like._offset, counter, type(like))
+    attributes.pop("_frozen_node", None)
+    result.__dict__.update(attributes)
+    return result.requires_grad_(like.requires_grad)
+
+
+@method
+def __reduce_ex__(self: Tensor, protocol: int) -> Any:
+    raise TypeError("a tensor cannot be pickled; pickle tensor.numpy() instead")

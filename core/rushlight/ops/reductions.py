@@ -1,0 +1,335 @@
+"""Reductions and scans."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable
+from typing import Any
+
+from rushlight import return_types
+from rushlight.autograd._derivative import CONSTANT, Derivative
+from rushlight.ops import prims
+from rushlight.ops._declare import composite
+from rushlight.ops._families import reduction, rowwise
+from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, INT_TO_LONG, NONE, NUMERIC
+from rushlight.ops.arithmetic import where
+from rushlight.tensors import dtypes
+from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.strides import Shape, wrap_dims
+from rushlight.tensors.tensor import Tensor
+
+Dims = Shape | int | None
+
+
+def _reduced(dim: Dims, rank: int) -> Shape:
+    named = (dim,) if isinstance(dim, int) else dim
+    return wrap_dims("reduction", named, rank) if named and rank else tuple(range(rank))
+
+
+def unreduce(x: Tensor, source: TensorImpl, dim: Dims) -> Tensor:
+    """View a reduction's result, or its gradient, with the reduced dimensions kept."""
+    if len(x._impl.shape) in (0, len(source.shape)):
+        return x
+    dims = _reduced(dim, len(source.shape))
+    return x.view([1 if d in dims else size for d, size in enumerate(source.shape)])
+
+
+def _count(source: TensorImpl, dim: Dims) -> int:
+    return math.prod([source.shape[d] for d in _reduced(dim, len(source.shape))])
+
+
+def _spread(grad: Tensor, self_impl: TensorImpl, dim: Dims) -> Tensor:
+    return unreduce(grad, self_impl, dim).expand(self_impl.shape)
+
+
+@reduction(
+    "sum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    promotion=INT_TO_LONG,
+    derivative=Derivative(self=_spread),
+)
+def sum(self: Tensor, dim: Shape) -> Tensor:
+    """The sum over ``dim``, or over everything. Integers are summed as int64."""
+    return (prims.amax if self.dtype is dtypes.bool_ else prims.sum)(self, dim)
+
+
+@reduction(
+    "mean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    accepts=FLOATING,
+    derivative=Derivative(
+        self=lambda grad, self_impl, dim: _spread(grad / _count(self_impl, dim), self_impl, dim)
+    ),
+)
+def mean(self: Tensor, dim: Shape) -> Tensor:
+    """The mean over ``dim``, or over everything."""
+    return self.sum(dim, keepdim=True) / prims.length(self, dim)
+
+
+@rowwise("_prod_backward(Tensor grad, Tensor self, int[] dim) -> Tensor")
+def _prod_backward(grad: Tensor, self: Tensor, dim: Shape) -> Tensor:
+    # The product of the others, which dividing the whole would lose wherever there is a zero.
+    is_zero = self == 0
+    safe, zeros = where(is_zero, 1, self), is_zero.sum(dim, keepdim=True)
+    # With one zero among the others, their product is that zero times the rest: written so, it
+    # can be differentiated again.
+    lone = where(is_zero, self, 0).sum(dim, keepdim=True) - where(is_zero, self, 0)
+    others = zeros - is_zero.long()
+    return (
+        grad
+        * safe._prod(dim, keepdim=True)
+        / safe
+        * where(others == 0, 1, where(others == 1, lone, 0))
+    )
+
+
+@reduction(
+    "_prod(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+    promotion=INT_TO_LONG,
+    derivative=Derivative(
+        "ProdBackward0",
+        self=lambda grad, self, dim: _prod_backward(
+            unreduce(grad, self._impl, dim), self, _reduced(dim, self.ndim)
+        ),
+    ),
+)
+def _prod(self: Tensor, dim: Shape) -> Tensor:
+    return (prims.amin if self.dtype is dtypes.bool_ else prims.prod)(self, dim)
+
+
+@composite(
+    "prod(Tensor self, int? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor"
+)
+def prod(self: Tensor, dim: int | None, keepdim: bool, dtype: dtypes.dtype | None) -> Tensor:
+    """The product over ``dim``, or over everything. Integers are multiplied as int64."""
+    return self._prod(dim, keepdim, dtype=dtype)
+
+
+def _needs_elements(name: str) -> Callable[..., None]:
+    def check(self: Tensor, dim: Dims, keepdim: bool) -> None:
+        named, shape = (dim,) if isinstance(dim, int) else dim, self._impl.shape
+        if not named and 0 in shape:
+            error = IndexError if name.startswith("arg") else RuntimeError
+            raise error(f"{name}: a tensor of shape {shape} has no elements; name a dim that has")
+        if shape and 0 in [shape[d] for d in wrap_dims(name, named or (), len(shape))]:
+            raise IndexError(f"{name}: cannot reduce {dim} of shape {shape}, where it is empty")
+
+    return check
+
+
+def _attains(self: Tensor, extreme: Tensor) -> Tensor:
+    return (self == extreme) | self.isnan()
+
+
+@rowwise("_extreme_backward(Tensor grad, Tensor self, Tensor extreme, int[] dim) -> Tensor")
+def _extreme_backward(grad: Tensor, self: Tensor, extreme: Tensor, dim: Shape) -> Tensor:
+    hits = _attains(self, extreme)
+    return where(hits, grad / hits.sum(dim, keepdim=True), 0)
+
+
+def _share_among_ties(grad: Tensor, self: Tensor, result: Tensor, dim: Dims) -> Tensor:
+    grad, result = unreduce(grad, self._impl, dim), unreduce(result, self._impl, dim)
+    return _extreme_backward(grad, self, result, _reduced(dim, self.ndim))
+
+
+@reduction(
+    "amax(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",
+    check=_needs_elements("amax"),
+    derivative=Derivative(self=_share_among_ties),
+)
+def amax(self: Tensor, dim: Shape) -> Tensor:
+    """The greatest value over ``dim``, or NaN if there is one."""
+    return prims.amax(self, dim)
+
+
+@reduction(
+    "amin(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",
+    check=_needs_elements("amin"),
+    derivative=Derivative(self=_share_among_ties),
+)
+def amin(self: Tensor, dim: Shape) -> Tensor:
+    """The least value over ``dim``, or NaN if there is one."""
+    return prims.amin(self, dim)
+
+
+def _first(self: Tensor, extreme: Tensor, dim: Shape) -> Tensor:
+    candidates = where(_attains(self, extreme), prims.position(self, dim), prims.length(self, dim))
+    return prims.amin(candidates, dim)
+
+
+@reduction(
+    "argmax(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+    accepts=NUMERIC,
+    check=_needs_elements("argmax"),
+    derivative=CONSTANT,
+)
+def argmax(self: Tensor, dim: Shape) -> Tensor:
+    """The index of the first greatest value along ``dim``, or in the flattened tensor."""
+    return _first(self, prims.amax(self, dim), dim)
+
+
+@reduction(
+    "argmin(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+    accepts=NUMERIC,
+    check=_needs_elements("argmin"),
+    derivative=CONSTANT,
+)
+def argmin(self: Tensor, dim: Shape) -> Tensor:
+    """The index of the first least value along ``dim``, or in the flattened tensor."""
+    return _first(self, prims.amin(self, dim), dim)
+
+
+def _extreme(name: str, word: str) -> None:
+    """Declare the three overloads of ``max`` or ``min``."""
+
+    def whole(self: Tensor) -> Tensor:
+        return getattr(self, f"a{name}")()
+
+    def along(self: Tensor, dim: int, keepdim: bool) -> Any:
+        numeric = self.to(dtypes.uint8) if self.dtype is dtypes.bool_ else self
+        indices = getattr(numeric, f"arg{name}")(dim, keepdim=True)
+        pair = self.gather(dim, indices), indices
+        return getattr(return_types, name)([x if keepdim else x.squeeze(dim) for x in pair])
+
+    def between(self: Tensor, other: Tensor) -> Tensor:
+        return getattr(self, f"{name}imum")(other)
+
+    whole.__doc__ = f"The {word} element."
+    between.__doc__ = f"The same as ``{name}imum``."
+    along.__doc__ = f"The {word} values along ``dim``, and their first indices."
+    composite(f"{name}(Tensor self) -> Tensor")(whole)
+    composite(f"{name}.other(Tensor self, Tensor other) -> Tensor")(between)
+    composite(
+        f"{name}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)"
+    )(along)
+
+
+_extreme("max", "greatest")
+_extreme("min", "least")
+
+
+def _truth(self: Tensor, count: Tensor) -> Tensor:
+    return count.to(dtypes.uint8 if self.dtype is dtypes.uint8 else dtypes.bool_)
+
+
+@reduction(
+    "any(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",
+    promotion=NONE,
+    derivative=CONSTANT,
+)
+def any(self: Tensor, dim: Shape) -> Tensor:
+    """Whether any element over ``dim`` is non-zero."""
+    return _truth(self, self.bool().sum(dim, keepdim=True) != 0)
+
+
+@reduction(
+    "all(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",
+    promotion=NONE,
+    derivative=CONSTANT,
+)
+def all(self: Tensor, dim: Shape) -> Tensor:
+    """Whether every element over ``dim`` is non-zero."""
+    return _truth(self, self.logical_not().sum(dim, keepdim=True) == 0)
+
+
+@reduction(
+    "_variance(Tensor self, int[1]? dim, float correction, bool keepdim) -> Tensor",
+    accepts=FLOATING,
+)
+def _variance(self: Tensor, dim: Shape, correction: Tensor) -> Tensor:
+    centred = self - self.mean(dim, keepdim=True)
+    freedom = (prims.length(self, dim) - correction).clamp(min=0)
+    return (centred * centred).sum(dim, keepdim=True) / freedom
+
+
+def _spread_statistic(name: str, doc: str, finish: Callable[[Tensor], Tensor]) -> None:
+    def corrected(self: Tensor, dim: Dims, correction: float | None, keepdim: bool) -> Tensor:
+        wide = self.to(dtypes.widened(self.dtype))
+        return finish(wide._variance(dim, 1 if correction is None else correction, keepdim)).to(
+            self.dtype
+        )
+
+    def along(self: Tensor, dim: Dims, unbiased: bool, keepdim: bool) -> Tensor:
+        return corrected(self, dim, int(unbiased), keepdim)
+
+    def whole(self: Tensor, unbiased: bool) -> Tensor:
+        return corrected(self, None, int(unbiased), False)
+
+    corrected.__doc__ = f"{doc}, dividing by the count less ``correction``, which is 1 by default."
+    along.__doc__ = whole.__doc__ = f"{doc}, with a correction of 1 if ``unbiased``, and else 0."
+    options = "*, Scalar? correction=None, bool keepdim=False"
+    composite(f"{name}.correction(Tensor self, int[1]? dim=None, {options}) -> Tensor")(corrected)
+    composite(
+        f"{name}.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> Tensor"
+    )(along)
+    composite(f"{name}(Tensor self, bool unbiased) -> Tensor")(whole)
+
+
+def _root(squared: Tensor) -> Tensor:
+    """The square root, with the subgradient zero at zero."""
+    is_zero = squared == 0
+    return where(is_zero, 0, where(is_zero, 1, squared).sqrt())
+
+
+_spread_statistic("var", "The variance", lambda variance: variance)
+_spread_statistic("std", "The standard deviation", _root)
+
+
+@reduction(
+    "logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+    promotion=INT_TO_FLOAT,
+    derivative=Derivative(
+        self=lambda grad, self, result, dim: (
+            unreduce(grad, self._impl, dim) * (self - unreduce(result, self._impl, dim)).exp()
+        )
+    ),
+)
+def logsumexp(self: Tensor, dim: Shape) -> Tensor:
+    """``log(sum(exp(self)))`` over ``dim``, without overflow."""
+    top = prims.amax(self, dim)
+    shift = where(top.isinf(), 0, top)
+    return (self - shift).exp().sum(dim, keepdim=True).log() + shift
+
+
+@reduction("_euclidean_norm(Tensor self, int[1]? dim, bool keepdim) -> Tensor", accepts=FLOATING)
+def _euclidean_norm(self: Tensor, dim: Shape) -> Tensor:
+    return _root((self * self).sum(dim, keepdim=True))
+
+
+def vector_norm(x: Tensor, order: float, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The ``order``-norm of the elements over ``dim``."""
+    if not x.is_floating_point():
+        raise RuntimeError(f"norm: expected a floating-point tensor, got {x.dtype}")
+    if order == 2:
+        return x._euclidean_norm(dim, keepdim)
+    if order == 0:
+        return (x != 0).sum(dim, keepdim, dtype=x.dtype)
+    if math.isinf(order):
+        return (amax if order > 0 else amin)(x.abs(), dim, keepdim)
+    wide = x.to(dtypes.widened(x.dtype))
+    return ((wide.abs() ** order).sum(dim, keepdim) ** (1 / order)).to(x.dtype)
+
+
+@rowwise(
+    "cumsum(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
+    promotion=INT_TO_LONG,
+    accepts=NUMERIC,
+    derivative=Derivative(self=lambda grad, dim: grad.flip(dim).cumsum(dim).flip(dim)),
+)
+def cumsum(self: Tensor, dim: Shape) -> Tensor:
+    """The running sum along ``dim``. Integers are summed as int64."""
+    return prims.cumsum(self, dim)
+
+
+@composite("sum_to_size(Tensor(a) self, int[] size) -> Tensor(a)", variants="method")
+def sum_to_size(self: Tensor, size: Shape) -> Tensor:
+    """Undo broadcasting: sum the dimensions that a tensor of this size would be expanded in."""
+    shape = self._impl.shape
+    if shape == size:
+        return self
+    added = len(shape) - len(size)
+    if added < 0 or builtins.any(n not in (1, shape[d]) for d, n in enumerate(size, added)):
+        raise RuntimeError(f"sum_to_size: size {size} does not broadcast to {shape}")
+    if shape[added:] == size:
+        return sum.call(self, tuple(range(added)))
+    dims = (*range(added), *[d for d, n in enumerate(size, added) if n != shape[d]])
+    return sum.call(self, dims, True).view(size)

@@ -1,0 +1,251 @@
+"""``tensor[...]`` and ``tensor[...] = value``.
+
+Integers, slices, None and Ellipsis make a view. Tensors and lists then gather from that view, all
+at once, through a single index into its memory.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch.schema import as_number
+from rushlight.loops.indexing import out_of_range
+from rushlight.loops.iteration import check_distinct_elements, overlaps
+from rushlight.ops import prims, views
+from rushlight.ops._declare import composite
+from rushlight.ops._families import pointwise
+from rushlight.ops.arithmetic import where
+from rushlight.ops.creation import tensor
+from rushlight.ops.gathering import along, scatter_into
+from rushlight.tensors import dtypes
+from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.strides import Shape, broadcast, span
+from rushlight.tensors.tensor import Tensor, method
+
+Indices = tuple[Tensor | None, ...]
+
+
+@pointwise(
+    "_step_along(Tensor total, Tensor index, SymInt size, SymInt stride) -> Tensor",
+    numbers=("total",),
+)
+def _step_along(total: Tensor, index: Tensor, size: Tensor, stride: Tensor) -> Tensor:
+    index = prims.check(index, (index >= -size) & (index < size), "IndexError", "out of range")
+    return total + where(index < 0, index + size, index) * stride
+
+
+class _Selection:
+    """The elements that index tensors pick, as rows of a view of the tensor's memory."""
+
+    def __init__(self, x: Tensor, indices: Indices) -> None:
+        shape, steps = x._impl.shape, x._impl.strides
+        given = {dim: index for dim, index in enumerate(indices) if index is not None}
+        if not given or len(indices) > len(shape):
+            raise IndexError(f"cannot index a tensor of shape {shape} with {len(indices)} indices")
+        try:
+            self.picked = broadcast("index", [index._impl.shape for index in given.values()])
+        except RuntimeError as error:
+            raise IndexError(str(error)) from None
+        offsets: Any = 0
+        for dim, index in given.items():
+            if index.dtype not in (dtypes.int64, dtypes.int32):
+                raise IndexError(
+                    f"tensors used as indices must be int64, int32 or bool, got {index.dtype}"
+                )
+            try:
+                offsets = _step_along(
+                    offsets, index.to(x.device, dtypes.int64), shape[dim], steps[dim]
+                )
+            except IndexError:
+                raise out_of_range(index, dim, shape[dim]) from None
+        rest = [dim for dim in range(len(shape)) if dim not in given]
+        self.rest = tuple([shape[dim] for dim in rest])
+        length = span(tuple([shape[dim] for dim in given]), tuple([steps[dim] for dim in given]))
+        self.rows = x.as_strided((length, *self.rest), (1, *[steps[dim] for dim in rest]))
+        self.index = along(offsets, self.rows._impl.shape, 0)
+        # Indices that are next to each other leave their dimensions in place; others go first.
+        self.start = min(given) if max(given) - min(given) < len(given) else 0
+
+    @property
+    def shape(self) -> Shape:
+        return (*self.rest[: self.start], *self.picked, *self.rest[self.start :])
+
+    def moved(self, x: Tensor, to_front: bool) -> Tensor:
+        places = [tuple(range(start, start + len(self.picked))) for start in (0, self.start)]
+        return x.movedim(*(places[::-1] if to_front else places)) if self.start else x
+
+
+def _index_backward(grad: Tensor, self_impl: TensorImpl, indices: Indices) -> Tensor:
+    return _index_put_(grad.new_zeros(self_impl.shape), indices, grad, True)
+
+
+@composite(
+    "index.Tensor(Tensor self, Tensor?[] indices) -> Tensor",
+    variants="",
+    derivative=Derivative(self=_index_backward),
+)
+def index(self: Tensor, indices: Indices) -> Tensor:
+    """Index the leading dimensions with integer tensors, skipping those given None."""
+    selection = _Selection(self, indices)
+    rows = prims.gather(selection.rows, 0, selection.index)
+    return selection.moved(
+        rows.view(selection.picked + selection.rest), to_front=False
+    ).contiguous()
+
+
+def _kept_gradient(grad: Tensor, indices: Indices, accumulate: bool) -> Tensor:
+    return grad if accumulate else _index_put_(grad.clone(), indices, grad.new_zeros(()), False)
+
+
+@composite(
+    "_index_put_(Tensor(a!) self, Tensor?[] indices, Tensor values, bool accumulate) -> Tensor(a!)",
+    derivative=Derivative(self=_kept_gradient, values=lambda grad, indices: index(grad, indices)),
+)
+def _index_put_(self: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> Tensor:
+    check_distinct_elements("index_put_", self._impl)
+    if overlaps(self, values):
+        raise RuntimeError(
+            "index_put_: the values overlap the written-to tensor; clone() them first"
+        )
+    if accumulate and self.dtype is not dtypes.widened(self.dtype) and values.dtype is self.dtype:
+        return self.copy_(_index_put_(self.float(), indices, values.float(), True))
+    selection = _Selection(self, indices)
+    spread = selection.moved(values.to(self.device).expand(selection.shape), to_front=True)
+    rows = spread.reshape(selection.index.shape)
+    scatter_into(
+        "index_put_", selection.rows, 0, selection.index, rows, "add" if accumulate else None
+    )
+    return self
+
+
+index.crosses_devices = _index_put_.crosses_devices = True
+
+
+@method
+def index_put_(self: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    """``self[indices] = values``; or ``+=``, counting every duplicate."""
+    view, tensors = _resolve(self, tuple(slice(None) if each is None else each for each in indices))
+    if tensors:
+        _index_put_(view, tensors, values, accumulate)
+    else:
+        (view.add_ if accumulate else view.copy_)(values)
+    return self
+
+
+def _canonical(item: Any, x: Tensor) -> Any:
+    """One of int, slice, None, Ellipsis, or a tensor that is a mask or has dimensions."""
+    if item is None or item is ... or item.__class__ is slice:
+        return item
+    if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
+        is_empty = isinstance(item, (list, tuple, range)) and not item
+        item = tensor(item, dtype=dtypes.int64 if is_empty else None, device=x.device)
+    if isinstance(item, Tensor):
+        if item.dtype is dtypes.uint8:
+            return item.bool()
+        if item.ndim or item.dtype._category is not dtypes.Category.INTEGER or item.is_meta:
+            return item
+    try:
+        return operator.index(item)
+    except TypeError:
+        raise IndexError(
+            f"an index must be an integer, a slice, None, ..., or a tensor or list of integers or "
+            f"bools; got {type(item).__name__}"
+        ) from None
+
+
+def _consumed(item: Any) -> int:
+    if isinstance(item, Tensor) and item.dtype is dtypes.bool_:
+        return item.ndim
+    return item is not None and item is not ...
+
+
+def _resolve(x: Tensor, subscript: Any) -> tuple[Tensor, Indices]:
+    """Apply all that makes a view, and list the index tensors for that view's dimensions."""
+    items = subscript if isinstance(subscript, tuple) else (subscript,)
+    spare = len(x._impl.shape) - len(items)
+    for item in items:
+        if item.__class__ is not int and item.__class__ is not slice:
+            items = tuple([_canonical(each, x) for each in items])
+            spare = x.ndim - sum(map(_consumed, items))
+            if sum(each is ... for each in items) > 1:
+                raise IndexError("an index can have only one ellipsis")
+            break
+    if spare < 0:
+        raise IndexError(f"too many indices for a tensor of shape {x._impl.shape}")
+    dim, indices = 0, []
+    for item in items:
+        if item.__class__ is int:
+            x = views.select.call(x, dim, item)
+        elif item.__class__ is slice:
+            if item.start is not None or item.stop is not None or item.step is not None:
+                x = views.slice.call(
+                    x, dim, item.start, item.stop, 1 if item.step is None else item.step
+                )
+            dim += 1
+        elif item is None:
+            x, dim = x.unsqueeze(dim), dim + 1
+        elif item is ...:
+            dim += spare
+        else:
+            if item.dtype is dtypes.bool_ and not item.ndim:
+                x, item = x.unsqueeze(dim), item.unsqueeze(0)
+            indices += [None] * (dim - len(indices)) + _coordinates(item, x, dim)
+            dim = len(indices)
+    return x, tuple(indices)
+
+
+def _coordinates(item: Tensor, x: Tensor, dim: int) -> list[Tensor | None]:
+    if item.dtype is not dtypes.bool_:
+        return [item]
+    if item.shape != x.shape[dim : dim + item.ndim]:
+        raise IndexError(
+            f"a mask of shape {item._impl.shape} does not match a tensor of shape "
+            f"{x._impl.shape} from dimension {dim} on"
+        )
+    return list(item.nonzero(as_tuple=True))
+
+
+@method
+def __getitem__(self: Tensor, subscript: Any) -> Tensor:
+    view, indices = _resolve(self, subscript)
+    if indices:
+        return index.call(view, indices)
+    return views.alias.call(self) if view is self else view
+
+
+@method
+def __setitem__(self: Tensor, subscript: Any, value: Any) -> None:
+    if isinstance(value, np.ndarray):
+        value = tensor(value, dtype=self.dtype, device=self.device)
+    if isinstance(value, Tensor):
+        is_single = not value.ndim and value.device is self.device and not value.requires_grad
+    else:
+        try:
+            value, is_single = as_number(value), True
+        except TypeError:
+            raise TypeError(f"cannot assign a {type(value).__name__} to a tensor") from None
+    is_mask = isinstance(subscript, Tensor) and subscript.dtype is dtypes.bool_
+    if is_single and is_mask and subscript.shape == self.shape:  # no need to find the elements
+        self.masked_fill_(subscript.to(self.device), value)
+        return
+    view, indices = _resolve(self, subscript)
+    if not isinstance(value, Tensor):
+        if not indices:
+            view.fill_(value)
+            return
+        value = self.new_full((), value)
+    rank = (
+        len(_Selection(view.detach(), indices).shape)
+        if indices and value.shape[:1] == (1,)
+        else view.ndim
+    )
+    while value.ndim > rank and value.shape[0] == 1:
+        value = value.squeeze(0)
+    if indices:
+        _index_put_(view, indices, value if value.ndim else value.to(self.dtype), False)
+    else:
+        view.copy_(value)

@@ -1,0 +1,40 @@
+"""All that the author of a device imports.
+
+A plugin implements the two hooks of ``plugins_spec``: it describes itself with a ``DeviceInfo``,
+and registers with a ``Registry`` a ``Renderer`` of the loop IR, kernels, a fallback, or any mix.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from plugins_spec import API_VERSION, hookimpl
+from rushlight.dispatch.plugins import DeviceInfo, DeviceUnavailableError, Registry
+from rushlight.loops.ir import Array, Geometry, Kernel, Sweep, Value
+from rushlight.loops.renderer import Launch, Renderer
+from rushlight.tensors.runtime import Runtime
+from rushlight.tensors.strides import broadcast_strides
+from rushlight.tensors.tensor import Tensor
+
+__all__ = [
+    "API_VERSION",
+    "Array",
+    "DeviceInfo",
+    "DeviceUnavailableError",
+    "Geometry",
+    "Kernel",
+    "Launch",
+    "Registry",
+    "Renderer",
+    "Runtime",
+    "Sweep",
+    "Value",
+    "broadcast_strides",
+    "hookimpl",
+    "memory",
+]
+
+
+def memory(tensor: Tensor) -> tuple[Any, int]:
+    """The runtime's buffer behind a tensor, and the tensor's offset in it, in elements."""
+    return tensor._storage.buffer, tensor._offset

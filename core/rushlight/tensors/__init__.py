@@ -1,0 +1,1 @@
+"""Tensors as data: dtypes, devices, storage and layout. Operators are added from above."""

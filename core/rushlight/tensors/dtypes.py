@@ -1,0 +1,137 @@
+"""Element types, and the rules by which they promote."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+
+class Category(enum.IntEnum):
+    """The kinds of number, each of which can hold those before it."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+    COMPLEX = 3
+
+
+class dtype:
+    """The type of a tensor's elements. There is one object for each."""
+
+    __slots__ = (
+        *("_category", "_name", "_numpy"),
+        *("is_complex", "is_floating_point", "is_signed", "itemsize"),
+    )
+    __module__ = "rushlight"
+
+    def __init__(self, name: str, category: Category, scalar_type: type | None = None) -> None:
+        self._name, self._category = name, category
+        self._numpy: np.dtype[Any] = np.dtype(scalar_type or name)
+        self.itemsize = self._numpy.itemsize
+        self.is_floating_point = category is Category.FLOAT
+        self.is_complex = category is Category.COMPLEX
+        self.is_signed = self._numpy.kind not in "bu"
+        BY_NUMPY[self._numpy] = self
+
+    def __repr__(self) -> str:
+        return f"torch.{self._name}"  # libraries parse this
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+BY_NUMPY: dict[np.dtype[Any], dtype] = {}
+
+bool_ = dtype("bool", Category.BOOL)
+uint8 = dtype("uint8", Category.INTEGER)
+int8 = dtype("int8", Category.INTEGER)
+int16 = dtype("int16", Category.INTEGER)
+int32 = dtype("int32", Category.INTEGER)
+int64 = dtype("int64", Category.INTEGER)
+float16 = dtype("float16", Category.FLOAT)
+bfloat16 = dtype("bfloat16", Category.FLOAT, ml_dtypes.bfloat16)
+float32 = dtype("float32", Category.FLOAT)
+float64 = dtype("float64", Category.FLOAT)
+complex64 = dtype("complex64", Category.COMPLEX)
+complex128 = dtype("complex128", Category.COMPLEX)
+
+REAL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+
+_default = float32
+
+
+def get_default_dtype() -> dtype:
+    """The dtype that Python floats become."""
+    return _default
+
+
+def replace_default(new: dtype) -> None:
+    global _default
+    _default = new
+
+
+def of_python_type(kind: type) -> dtype:
+    """The dtype that a Python number of this type has in promotion."""
+    return bool_ if kind is bool else int64 if kind is int else _default
+
+
+def widened(stored: dtype) -> dtype:
+    """The dtype that arithmetic is done in: float32 for the half types."""
+    return float32 if stored is float16 or stored is bfloat16 else stored
+
+
+def promote_types(type1: dtype, type2: dtype) -> dtype:
+    """The smallest dtype that is as large as both, and of as high a category."""
+    if type1 is type2:
+        return type1
+    low, high = sorted((type1, type2), key=lambda each: (each._category, each.itemsize))
+    if low is float64 and high is complex64:
+        return complex128
+    if low._category == high._category and low.itemsize == high.itemsize:
+        return float32 if high.is_floating_point else int16  # neither holds the other
+    return high
+
+
+def promote_tiers(*tiers: list[dtype]) -> dtype:
+    """Promote operands of falling priority: a later tier counts only if its category is higher."""
+    result: dtype | None = None
+    for tier in filter(None, tiers):
+        merged = tier[0]
+        for each in tier[1:]:
+            merged = promote_types(merged, each)
+        if result is None or merged._category > result._category:
+            result = merged
+    return result or _default
+
+
+def can_cast(from_: dtype, to: dtype) -> bool:
+    """Whether a result of the first dtype may be written into a tensor of the second."""
+    return from_._category <= to._category
+
+
+class finfo:
+    """The limits of a floating-point dtype."""
+
+    def __init__(self, type: dtype | None = None) -> None:
+        type = _default if type is None else type
+        if not isinstance(type, dtype) or type._category < Category.FLOAT:
+            raise TypeError(f"finfo: expected a floating-point dtype, got {type}; try iinfo")
+        limits = ml_dtypes.finfo(type._numpy)
+        self.dtype, self.bits = str(limits.dtype), int(limits.bits)
+        self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
+        self.tiny = self.smallest_normal = float(limits.smallest_normal)
+        self.resolution = 10.0 ** -int(limits.precision)
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        if not isinstance(type, dtype) or type._category is not Category.INTEGER:
+            raise TypeError(f"iinfo: expected an integer dtype, got {type}; try finfo")
+        self.dtype, self.bits = type._name, 8 * type.itemsize
+        self.min = -(1 << self.bits - 1) if type.is_signed else 0
+        self.max = self.min + (1 << self.bits) - 1

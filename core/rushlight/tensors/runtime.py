@@ -1,0 +1,101 @@
+"""What the core needs from a device apart from kernels, and the table of loaded devices."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rushlight.tensors.devices import device
+from rushlight.tensors.dtypes import dtype
+
+
+class OutOfMemoryError(RuntimeError):
+    """A device could not allocate a tensor. The process can go on."""
+
+
+class Runtime(abc.ABC):
+    """A device type's memory.
+
+    A buffer is whatever ``allocate`` returns, and is freed when the last reference to it goes. The
+    buffers of ``cpu`` alone are known to the core: they are objects with Python's buffer protocol.
+    """
+
+    #: Whether tensors show an index (``cuda:0``). A type that is always one device does not.
+    indexed = True
+    #: False for a device that keeps shapes alone.
+    holds_data = True
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int, index: int) -> Any:
+        """An uninitialised buffer on the device of that index, or ``MemoryError``."""
+
+    @abc.abstractmethod
+    def upload(self, buffer: Any, start: int, data: NDArray[np.uint8]) -> None:
+        """Copy host bytes into the buffer, from byte ``start`` on."""
+
+    @abc.abstractmethod
+    def download(self, buffer: Any, start: int, data: NDArray[np.uint8]) -> None:
+        """Fill the host bytes from the buffer, from byte ``start`` on, once they are computed."""
+
+    def allocator(self, nbytes: int, index: int) -> Callable[[], Any]:
+        """``allocate`` for a size that a plan will ask for again and again."""
+        return functools.partial(self.allocate, nbytes, index)
+
+    def count(self) -> int:
+        """The number of devices of this type."""
+        return 1
+
+    def current(self) -> int:
+        """The index that is meant when a device is named without one."""
+        return 0
+
+    def synchronize(self, index: int) -> None:  # noqa: B027
+        """Wait for all the work that was launched."""
+
+    def address(self, buffer: Any) -> int:
+        """What ``data_ptr`` reports: a number that differs between live buffers."""
+        return id(buffer)
+
+    def thread_count(self) -> int:
+        """The number of host threads that one kernel may use."""
+        return 1
+
+    def set_thread_count(self, count: int) -> None:
+        if count != 1:
+            raise RuntimeError(f"{type(self).__name__} runs on one thread, and cannot use {count}")
+
+
+@dataclass(eq=False)
+class DeviceType:
+    """A loaded plugin, as far as tensors need to know it."""
+
+    name: str
+    runtime: Runtime
+    dtypes: frozenset[dtype]
+    keys: frozenset[Any]  # the dispatch keys that its tensors start with
+
+
+class _DeviceTypes(dict[str, DeviceType]):
+    load: Callable[[str], DeviceType]  # installed by the dispatcher
+
+    def __missing__(self, name: str) -> DeviceType:
+        return self.load(name)
+
+
+device_types = _DeviceTypes()
+
+
+def resolve(named: device) -> device:
+    """The device as its tensors report it. Loads its plugin, and checks the index."""
+    runtime, index = device_types[named._type].runtime, named._index
+    if index is None:
+        return device(named._type, runtime.current()) if runtime.indexed else named
+    if index >= (count := runtime.count()):
+        raise RuntimeError(f"there is no device {named}: the number of that type is {count}")
+    return named if runtime.indexed else device(named._type)
