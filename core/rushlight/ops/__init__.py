@@ -22,6 +22,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     random,
     reductions,
     subscripts,
+    updates,
     views,
 )
 
