@@ -40,7 +40,9 @@ class Derivative:
         **formulas: Formula,
     ) -> None:
         self.node_name = node
-        self.groups = [((name,), formula) for name, formula in formulas.items()]
+        self.groups: list[tuple[tuple[str, ...], Formula]] = [
+            ((name,), formula) for name, formula in formulas.items()
+        ]
         if joint is not None:
             self.groups.append(joint)
         self.inputs = [name for names, _ in self.groups for name in names]
@@ -128,7 +130,7 @@ class OperatorNode(Node):
                     f"been modified by an inplace operation: it is at version "
                     f"{tensor._counter[0]}, and was saved at {version}; change a clone instead"
                 )
-        values = [gradients[0], gradients, None, *self.saved]
+        values: list[Any] = [gradients[0], gradients, None, *self.saved]
         if self.recipe.results and local.state.grad_enabled:
             self._reattach_results(values)
         computed: list[Tensor | None] = [None] * len(needs)

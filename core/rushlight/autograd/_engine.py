@@ -85,7 +85,7 @@ def _as_list(name: str, what: str, tensors: Tensors) -> list[Tensor]:
 
 
 def _edges(name: str, what: str, tensors: list[Tensor]) -> list[Edge]:
-    edges = []
+    edges: list[Edge] = []
     for tensor in tensors:
         if (edge := edge_of(tensor)) is None:
             raise RuntimeError(

@@ -25,9 +25,10 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     """Say whether gradients are to be computed for this leaf, and return it."""
     if not isinstance(requires_grad, bool):
         raise TypeError(f"requires_grad must be a bool, got {type(requires_grad).__name__}")
-    if requires_grad == (edge_of(self) is not None):
+    edge = edge_of(self)
+    if requires_grad == (edge is not None):
         return self
-    if requires_grad:
+    if edge is None:
         if not self._impl.dtype.is_floating_point:
             raise RuntimeError(f"only floating-point tensors can require grad, not {self.dtype}")
         self._view = None  # a leaf is the base of its own views
@@ -36,7 +37,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         node.results = (self._impl,)
         attach(self, node)
     elif self.is_leaf:
-        self.__dict__["_frozen_node"] = self._edge[0]
+        self.__dict__["_frozen_node"] = edge[0]
         self._edge, self._impl = None, untracked(self._impl)
     else:
         raise RuntimeError("requires_grad can be turned off only on a leaf; use detach() instead")
@@ -79,7 +80,7 @@ def _set_grad(self: Tensor, gradient: Tensor | None) -> None:
     self.__dict__["_grad"] = gradient
 
 
-Tensor._grad = None  # type: ignore[attr-defined]
+Tensor._grad = None
 
 
 @_attribute(_set_grad)

@@ -56,7 +56,7 @@ RecipeFor = Callable[[list[Edge | None]], Recipe | None]
 def _inputs(
     op: Operator, derivative: Derivative, args: tuple[Any, ...]
 ) -> tuple[Gather, RecipeFor]:
-    """Functions that collect a call's edges, and that say what to save, or None if nothing needs."""
+    """Functions that collect a call's edges, and say what to save if any of them leads on."""
     positions = [op.schema.positions[name] for name in derivative.inputs]
     groups = [args[p] if isinstance(args[p], tuple) else (args[p],) for p in positions]
     widths = tuple(map(len, groups))

@@ -34,7 +34,7 @@ class Backend(DeviceType):
     def _plan(self, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
         plan = None
         if op in self.kernels:
-            plan = self.kernels[op](op, args)
+            plan = self._guarded(op, self.kernels[op](op, args))
         if plan is None and op.generic is not None:
             plan = op.generic(self, args)
         if plan is None and op.decomposition is not None:
@@ -42,7 +42,7 @@ class Backend(DeviceType):
                 op.shape_rule(*args)  # the decomposition leaves the checks to it
             plan = below_layers(op.decomposition)
         if plan is None and self.fallback is not None:
-            plan = self.fallback(op, args)
+            plan = self._guarded(op, self.fallback(op, args))
         if plan is None:
             others = [name for name, other in device_types.items() if op in _kernels(other)]
             raise NotImplementedError(
@@ -52,6 +52,17 @@ class Backend(DeviceType):
                 f"it: {', '.join(others) or 'none'}"
             )
         return plan
+
+    def _guarded(self, op: Operator, plan: Plan | None) -> Plan | None:
+        if plan is None or op.precondition is None or not self.runtime.holds_data:
+            return plan
+        check = below_layers(op.precondition)
+
+        def run(*args: Any) -> Any:
+            check(*args)
+            return plan(*args)
+
+        return run
 
 
 def _kernels(loaded: DeviceType) -> dict[Operator, KernelPlanner]:
@@ -99,8 +110,8 @@ def structured(op: Operator, args: tuple[Any, ...], fill: Callable[..., Any]) ->
 def device_of(op: Operator, args: tuple[Any, ...]) -> device:
     """Where a call runs: on the device that it names, or else where its tensors are."""
     position = op.schema.positions.get("device")
-    if position is not None and args[position] is not None:
-        return args[position]
+    if position is not None and isinstance(named := args[position], device):
+        return named
     impls = [tensor._impl for tensor in tensors_in(args)]
     if op.crosses_devices:
         return impls[0].device

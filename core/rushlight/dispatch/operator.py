@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator as builtin_operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +29,8 @@ class Operator:
     decomposition: Callable[..., Any] | None = None
     #: The core's own planner for any device: ``(backend, args)`` to a plan, or to None.
     generic: Callable[..., Plan | None] | None = None
+    #: Checks values that a device's kernel may then trust, such as indices, on every call.
+    precondition: Callable[..., None] | None = None
     #: What the Autograd and Batched layers need; their modules say what these are.
     derivative: Any = None
     batching: Callable[..., Any] | None = None
@@ -69,7 +71,7 @@ class Operator:
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.entry(*args, **kwargs)
 
-    def apply(self, args: tuple[Any, ...] | list[Any]) -> Tensor | Any:
+    def apply(self, args: Sequence[Any]) -> Tensor | Any:
         """Dispatch from the top, with every argument given by position, as plans get them."""
         parameters = self.schema.arguments
         if not parameters or not parameters[-1].keyword_only:
@@ -117,7 +119,7 @@ def _describe_value(value: Any) -> str:
     return type(value).__name__
 
 
-def tensors_in(args: tuple[Any, ...] | list[Any]) -> list[Tensor]:
+def tensors_in(args: Sequence[Any]) -> list[Tensor]:
     """The tensors among the arguments, those in lists included."""
     found = []
     for value in args:

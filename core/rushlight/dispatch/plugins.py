@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rushlight.dispatch.backend import Backend, structured
+from rushlight.dispatch.fallback import CpuFallback
 from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator, operators
 from rushlight.dispatch.state import below_layers
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 # Named only in the advice that an error gives.
 _KNOWN_WHEELS = {"cpu": "rushlight-cpu-llvm", "meta": "rushlight-meta"}
+_ESSENTIAL_DTYPES = [dtypes.bool_, dtypes.int32, dtypes.int64, dtypes.float32]
 
 
 class DeviceUnavailableError(RuntimeError):
@@ -83,6 +85,10 @@ class Registry:
 
         self._backend.fallback = plan
 
+    def cpu_fallback(self) -> None:
+        """Run on the CPU whatever has no kernel, with a warning the first time for each."""
+        self._backend.fallback = CpuFallback(self._backend)
+
 
 def _find(name: str) -> Operator:
     if name not in operators:
@@ -119,6 +125,8 @@ def build_backend(name: str, plugin: object) -> Backend:
             f"it was written for plugin API {info.api_version}, "
             f"and this rushlight has API {plugins_spec.API_VERSION}"
         )
+    if missing := [dtype for dtype in _ESSENTIAL_DTYPES if dtype not in info.dtypes]:
+        raise RuntimeError(f"it lacks {missing}, and every device needs {_ESSENTIAL_DTYPES}")
     backend = Backend(name, info.runtime, frozenset(info.dtypes), frozenset())
     manager.hook.rushlight_register(registry=Registry(backend))
     return backend

@@ -57,11 +57,9 @@ def as_number(value: Any) -> Any:
 
 
 def _as_int(value: Any) -> int:
-    if value.__class__ is not int:
-        if value.__class__ is bool:
-            raise TypeError
-        value = int(operator.index(value))
-    return value
+    if value.__class__ is bool:
+        raise TypeError
+    return int(operator.index(value))
 
 
 def _as_bool(value: Any) -> bool:

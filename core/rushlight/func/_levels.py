@@ -24,7 +24,7 @@ _BATCH_KEYS, _GRAD_KEYS = frozenset({BATCHED}), frozenset({BATCHED, UNWRAP})
 
 @dataclass(eq=False)
 class Level:
-    """One running transform: a ``vmap``, whose batch is its tensors' first dimension, or a ``grad``."""
+    """A running ``grad``; or ``vmap``, whose batch is the first dimension of what it wraps."""
 
     number: int
     is_batched: bool

@@ -24,7 +24,7 @@ class Symbol(Tensor):
     def _refuse(self, *args: Any) -> NoReturn:
         raise RuntimeError("the body of a fused operator cannot read sizes; use prims.length")
 
-    size = numel = stride = dim = __len__ = _refuse
+    size = numel = stride = dim = __len__ = _refuse  # type: ignore[assignment]
     shape = ndim = property(_refuse)
 
     def __repr__(self) -> str:

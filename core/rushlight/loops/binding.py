@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from rushlight.dispatch.keys import ABOVE_DEVICES, Plan
 from rushlight.dispatch.operator import Operator
@@ -89,4 +89,4 @@ def _binder(wiring: Wiring) -> Callable[..., Plan]:
     scope: dict[str, Any] = {"separate": separate}
     source = f"{header}\n    def run({parameters}):\n{body}    return run"
     exec(compile(source, "<rushlight plan>", "exec"), scope)
-    return scope["binder"]
+    return cast(Callable[..., Plan], scope["binder"])

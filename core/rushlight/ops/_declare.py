@@ -152,7 +152,7 @@ def _plan_view(
         return run_dynamic
     layouts = rule(*args)
     if isinstance(layouts, list):
-        parts = [(TensorImpl.of(*each[:2], dtype, device, keys), each[2]) for each in layouts]
+        parts = [(TensorImpl.of(n, step, dtype, device, keys), skip) for n, step, skip in layouts]
         return lambda self, *rest: tuple(
             [
                 assemble(impl, self._storage, self._offset + skip, self._counter)

@@ -129,7 +129,7 @@ def _store(name: str, out: Tensor, result: Tensor, inputs: list[Tensor]) -> None
         raise RuntimeError(f"{name}: out is on {out.device}, but the result is on {result.device}")
     if not dtypes.can_cast(result.dtype, out.dtype):
         raise RuntimeError(
-            f"{name}: result type {result.dtype} can't be cast to the desired output type {out.dtype}"
+            f"{name}: result type {result.dtype} can't be cast to the type of out, {out.dtype}"
         )
     for read in inputs:
         same = (read._offset, read.shape, read.stride()) == (out._offset, out.shape, out.stride())
@@ -137,9 +137,7 @@ def _store(name: str, out: Tensor, result: Tensor, inputs: list[Tensor]) -> None
             raise RuntimeError(f"{name}: out overlaps part of an input; clone() the input first")
     if out.shape != result.shape:
         if out.numel():
-            message = (
-                f"{name}: out had shape {tuple(out.shape)}, and is resized to {tuple(result.shape)}"
-            )
+            message = f"{name}: out had shape {tuple(out.shape)}, and now has {tuple(result.shape)}"
             warnings.warn(message, stacklevel=4)
         out.resize_(result.shape)
     out.copy_(result)

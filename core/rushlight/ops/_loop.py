@@ -29,6 +29,7 @@ from rushlight.tensors.tensor import Tensor, allocator, assemble
 
 # Lowering has instructions for these, though devices without a renderer use their decompositions.
 _ALWAYS_LOWERED = frozenset({"check", "length", "position"})
+_MAX_RANK = 64  # as in NumPy and PyTorch
 
 
 class Call(NamedTuple):
@@ -97,6 +98,8 @@ class Loop:
         shape = strides.broadcast(name, [tensor._impl.shape for tensor in tensors_in(args)])
         dims = None
         if self.along is not None:
+            if len(shape) > _MAX_RANK:
+                raise RuntimeError(f"{name}: at most {_MAX_RANK} dimensions, got {len(shape)}")
             given = self.argument(args, self.along)
             given = (given,) if isinstance(given, int) else given
             dims = tuple(sorted(strides.wrap_dims(name, given or (), len(shape))))

@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch.operator import Operator, operators
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, functions, synonyms
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC
 from rushlight.tensors import dtypes
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, extend
 
 BOTH = ("self", "other")
 
@@ -22,6 +23,40 @@ def zero_gradient(grad: Tensor) -> Tensor:
 def _scaled(x: Tensor, factor: Tensor | float) -> Tensor:
     """Spares the multiplication when a factor has been left at its default."""
     return x if isinstance(factor, int) and factor == 1 else x * factor
+
+
+@pointwise(
+    "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
+    variants="",
+    keep=("condition",),
+    numbers=BOTH,
+    backward={
+        "self": lambda grad, condition: grad.where(condition, 0),
+        "other": lambda grad, condition: grad.where(~condition.bool(), 0),
+    },
+)
+def where(condition: Tensor, self: Tensor, other: Tensor) -> Tensor:
+    """``self`` where the condition holds, and ``other`` elsewhere."""
+    return prims.where(
+        condition.bool() if condition.dtype is dtypes.uint8 else condition, self, other
+    )
+
+
+@composite("where(Tensor condition) -> Tensor[]", variants="")
+def _where_true(condition: Tensor) -> tuple[Tensor, ...]:
+    """The indices at which the condition holds, a tensor for each dimension."""
+    return tuple(condition.nonzero(as_tuple=True))
+
+
+functions["where"] = [where, _where_true]
+
+
+def _where_method(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
+    """``rushlight.where(condition, self, other)``."""
+    return where(condition, self, other)
+
+
+extend("where", _where_method)
 
 
 def _check_alpha(self: Any, other: Any, alpha: float) -> None:
@@ -129,7 +164,7 @@ def _trunc_divide(self: Tensor, other: Tensor) -> Tensor:
     return floored + ((floored * other != self) & ((self < 0) != (other < 0)))
 
 
-def _division(rounding_mode: str | None) -> Any:
+def _division(rounding_mode: str | None) -> Operator:
     modes = {None: true_divide, "trunc": _trunc_divide, "floor": floor_divide}
     if rounding_mode not in modes:
         raise RuntimeError(
@@ -152,7 +187,7 @@ def div(self: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
 )
 def div_(self: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
     """The in-place form of ``div``."""
-    return getattr(self, _division(rounding_mode).name + "_")(other)
+    return operators[f"aten.{_division(rounding_mode).name}_"](self, other)
 
 
 @pointwise(
@@ -272,10 +307,10 @@ def _power(self: Any, exponent: Any, suffix: str) -> Tensor:
         raise RuntimeError("pow: integers to negative integer powers are not allowed")
     if not isinstance(exponent, Tensor):
         if exponent in (0.5, -0.5):
-            return getattr(self, ("sqrt" if exponent > 0 else "rsqrt") + suffix)()
+            return operators[("aten.sqrt" if exponent > 0 else "aten.rsqrt") + suffix](self)
         if exponent in (-2, -1, 0, 1, 2, 3):
-            return getattr(self, "_pow_by_products" + suffix)(exponent, int(exponent))
-    return getattr(self, "_pow" + suffix)(exponent)
+            return operators["aten._pow_by_products" + suffix](self, exponent, int(exponent))
+    return operators["aten._pow" + suffix](self, exponent)
 
 
 @composite("pow(Tensor self, Tensor exponent) -> Tensor", numbers=("self", "exponent"))
@@ -398,39 +433,6 @@ def lerp(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     gap = end - self
     return where(weight.abs() < 0.5, self + weight * gap, end - gap * (1 - weight))
 
-
-@pointwise(
-    "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
-    variants="",
-    keep=("condition",),
-    numbers=BOTH,
-    backward={
-        "self": lambda grad, condition: where(condition, grad, 0),
-        "other": lambda grad, condition: where(condition, 0, grad),
-    },
-)
-def where(condition: Tensor, self: Tensor, other: Tensor) -> Tensor:
-    """``self`` where the condition holds, and ``other`` elsewhere."""
-    return prims.where(
-        condition.bool() if condition.dtype is dtypes.uint8 else condition, self, other
-    )
-
-
-@composite("where(Tensor condition) -> Tensor[]", variants="")
-def _where_true(condition: Tensor) -> tuple[Tensor, ...]:
-    """The indices at which the condition holds, a tensor for each dimension."""
-    return condition.nonzero(as_tuple=True)
-
-
-functions["where"] = [where, _where_true]
-
-
-def _where_method(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
-    """``rushlight.where(condition, self, other)``."""
-    return where(condition, self, other)
-
-
-Tensor.where = _where_method
 
 synonyms(sub, "subtract")
 synonyms(mul, "multiply")

@@ -24,6 +24,7 @@ from rushlight.ops.arithmetic import zero_gradient
 from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types, resolve
+from rushlight.tensors.storage import BorrowedStorage
 from rushlight.tensors.strides import memory_format as MemoryFormat
 from rushlight.tensors.tensor import Tensor, allocator, method
 
@@ -54,7 +55,8 @@ def copy_(backend: Backend, self: Tensor, src: Any, non_blocking: bool) -> Plan:
         return below_layers(lambda self, src, non_blocking: self.fill_(src))
     if src.device is self.device:
         return _same_device.plan(backend, (self, src, non_blocking))
-    prims.copy_.shape_rule(self, self.new_empty(src.shape))
+    if strides.broadcast("copy_", [self._impl.shape, src._impl.shape]) != self._impl.shape:
+        raise RuntimeError(f"copy_: cannot fit shape {src._impl.shape} into {self._impl.shape}")
     check_distinct_elements("copy_", self._impl)
     if not backend.runtime.holds_data:
         return lambda self, src, non_blocking: self
@@ -91,7 +93,7 @@ def _plan_copy(like: TensorImpl) -> Plan:
 
 
 def _batch_copy(args: list[Any], batched: list[bool]) -> Tensor:
-    return args[0].clone(memory_format=args[1])
+    return clone.call(args[0], memory_format=args[1])
 
 
 @planned(
@@ -236,6 +238,8 @@ def resize_(self: Tensor, *size: Any) -> Tensor:
         raise RuntimeError("resize_: cannot resize a tensor that requires grad")
     storage, resized = self.untyped_storage(), self.new_empty(shape)
     if (self._offset + resized.numel()) * self.itemsize > storage._nbytes and resized.numel():
+        if isinstance(storage, BorrowedStorage):
+            raise RuntimeError(f"resize_: cannot grow to {shape}, since the memory is borrowed")
         old = self.as_strided((storage._nbytes // self.itemsize,), (1,), 0)
         new = self.new_empty(self._offset + resized.numel())
         new[: len(old)] = old

@@ -23,7 +23,7 @@ from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types, resolve
 from rushlight.tensors.strides import Shape
-from rushlight.tensors.tensor import Tensor, allocator, assemble
+from rushlight.tensors.tensor import Tensor, allocator, assemble, extend
 
 DType = dtypes.dtype | None
 Device = devices.device | None
@@ -318,4 +318,4 @@ def _construct(cls: type[Tensor], *args: Any, device: Any = None) -> Tensor:
     return result
 
 
-Tensor.__new__ = staticmethod(_construct)
+extend("__new__", staticmethod(_construct))

@@ -252,7 +252,8 @@ def argsort(self: Tensor, dim: int, descending: bool, stable: bool | None) -> Te
 
 
 @composite(
-    "sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None) -> (Tensor values, Tensor indices)"
+    "sort(Tensor self, int dim=-1, bool descending=False, *, bool? stable=None)"
+    " -> (Tensor values, Tensor indices)"
 )
 def sort(self: Tensor, dim: int, descending: bool, stable: bool | None) -> Any:
     """The sorted values along ``dim``, and where they came from. See ``argsort``."""
@@ -261,7 +262,8 @@ def sort(self: Tensor, dim: int, descending: bool, stable: bool | None) -> Any:
 
 
 @composite(
-    "topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor indices)"
+    "topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True)"
+    " -> (Tensor values, Tensor indices)"
 )
 def topk(self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Any:
     """The ``k`` largest or smallest values along ``dim``, always in order, and their indices."""

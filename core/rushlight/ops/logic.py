@@ -104,7 +104,8 @@ def isfinite(self: Tensor) -> Tensor:
 
 
 @composite(
-    "isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
+    "isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08,"
+    " bool equal_nan=False) -> Tensor",
     derivative=CONSTANT,
 )
 def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> Tensor:
@@ -121,7 +122,8 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
 
 
 @composite(
-    "allclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool",
+    "allclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08,"
+    " bool equal_nan=False) -> bool",
     derivative=CONSTANT,
 )
 def allclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bool) -> bool:

@@ -21,7 +21,8 @@ def _standardize(x: Tensor, dim: Shape, eps: Tensor) -> tuple[Tensor, Tensor, Te
 
 
 @rowwise(
-    "_layer_norm_backward(Tensor grad, Tensor input, Tensor? weight, int[] dim, float eps) -> Tensor"
+    "_layer_norm_backward(Tensor grad, Tensor input, Tensor? weight, int[] dim, float eps)"
+    " -> Tensor"
 )
 def _input_gradient(
     grad: Tensor, input: Tensor, weight: Tensor | None, dim: Shape, eps: Tensor
@@ -35,7 +36,8 @@ def _input_gradient(
 
 
 @rowwise(
-    "_layer_norm_weight_backward(Tensor grad, Tensor input, Tensor mean, Tensor rstd, int[] dim) -> Tensor"
+    "_layer_norm_weight_backward(Tensor grad, Tensor input, Tensor mean, Tensor rstd, int[] dim)"
+    " -> Tensor"
 )
 def _sum_over_rows(grad: Tensor, input: Tensor, mean: Tensor, rstd: Tensor, dim: Shape) -> Tensor:
     return (grad * (input - mean) * rstd).sum(dim, keepdim=True)

@@ -268,7 +268,7 @@ def _check_index(name: str, indexed: Tensor, dim: int, index: Tensor) -> None:
 
 @_ruled("gather(Tensor self, int dim, Tensor index) -> Tensor")
 def gather(self: Tensor, dim: int, index: Tensor) -> TensorImpl:
-    """For dim 1, ``result[i, j] = self[i, index[i, j]]``. A negative or too large index raises."""
+    """For dim 1, ``result[i, j] = self[i, index[i, j]]``. The core checks the indices."""
     _check_index("gather", self, dim, index)
     return TensorImpl.dense(index._impl.shape, self.dtype, self.device)
 
@@ -295,6 +295,13 @@ def scatter_(self: Tensor, dim: int, index: Tensor, src: Tensor, how: str | None
     return self._impl
 
 
+def _indices_in_range(self: Tensor, dim: int, index: Tensor, *rest: Any) -> None:
+    size = self._impl.shape[dim]
+    if index.numel() and not ((index >= 0) & (index < size)).all():
+        raise indexing.out_of_range(index, dim, size)
+
+
+gather.precondition = scatter_.precondition = _indices_in_range
 gather.generic = lambda backend, args: indexing.plan_gather(gather, backend, args)
 scatter_.generic = lambda backend, args: indexing.plan_scatter(scatter_, backend, args)
 

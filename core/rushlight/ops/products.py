@@ -105,6 +105,10 @@ def dot(self: Tensor, tensor: Tensor) -> Tensor:
     return matmul(self, tensor)
 
 
+def _input_gradient(grad: Tensor, weight: Tensor) -> Tensor:
+    return linear.call(grad, weight.t())
+
+
 def _linear_shape(input: Tensor, weight: Tensor, bias: Tensor | None) -> TensorImpl:
     given, weights = input._impl.shape, weight._impl.shape
     if not given or len(weights) != 2:
@@ -132,7 +136,7 @@ def _linear_shape(input: Tensor, weight: Tensor, bias: Tensor | None) -> TensorI
     derivative=Derivative(
         "AddmmBackward0",
         bias=lambda grad: grad,
-        input=lambda grad, weight: linear.call(grad, weight.t()),
+        input=_input_gradient,
         weight=lambda grad, input: mm.call(_as_rows(grad).t(), _as_rows(input)),
     ),
 )

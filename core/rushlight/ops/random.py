@@ -8,9 +8,9 @@ fuses, runs in parallel, and gives the same stream on every device and for any s
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from rushlight.autograd._derivative import CONSTANT, Derivative
+from rushlight.dispatch.operator import Operator
 from rushlight.dispatch.schema import CONVERTERS, instance_of
 from rushlight.ops import prims
 from rushlight.ops._declare import composite
@@ -161,7 +161,7 @@ def randperm(n: int, dtype: DType, device: Device, generator: Source) -> Tensor:
     return keys.argsort().to(dtype or dtypes.int64)
 
 
-def _factories(name: str, filler: Any, what: str) -> None:
+def _factories(name: str, filler: Operator, what: str) -> None:
     def plain(size: Shape, dtype: DType, device: Device, generator: Source) -> Tensor:
         return filler(empty(size, dtype=dtype, device=device), generator=generator)
 
@@ -181,16 +181,16 @@ _factories("rand", uniform_, "the uniform distribution on [0, 1)")
 _factories("randn", normal_, "the standard normal distribution")
 
 
+def _dropout_backward(grad: Tensor, p: float, scale: float, seed: int, draw: int) -> Tensor:
+    return _dropout.call(grad, p, scale, seed, draw)  # the same draw gives the same mask
+
+
 @pointwise(
     f"_dropout(Tensor self, float p, float scale, {_STREAM}) -> Tensor",
     variants="",
     in_place=False,
     accepts=FLOATING,
-    # The same draw gives the same mask, so none is saved.
-    derivative=Derivative(
-        "NativeDropoutBackward0",
-        self=lambda grad, p, scale, seed, draw: _dropout(grad, p, scale, seed, draw),
-    ),
+    derivative=Derivative("NativeDropoutBackward0", self=_dropout_backward),
 )
 def _dropout(self: Tensor, p: Tensor, scale: Tensor, seed: Tensor, draw: Tensor) -> Tensor:
     first, second, *_ = _words(self, seed, draw)
@@ -202,7 +202,7 @@ _dropout.batching = None  # every sample would need a draw of its own
 
 @composite("dropout(Tensor(a) input, float p, bool train) -> Tensor(a)")
 def dropout(input: Tensor, p: float, train: bool) -> Tensor:
-    """In training, zero each element with probability ``p``, and scale the rest to keep the mean."""
+    """In training, zero each element with probability ``p``; scale the rest to keep the mean."""
     if not 0 <= p <= 1:
         raise RuntimeError(f"dropout: the probability must be in [0, 1], got {p}")
     if not train or not p:
@@ -231,7 +231,7 @@ def multinomial(self: Tensor, num_samples: int, replacement: bool, generator: So
         return _invert_distribution(weights, num_samples, generator)
     # Each category's waiting time has its weight as the rate; the first to arrive win.
     speeds = weights / empty_like(weights).exponential_(generator=generator)
-    return speeds.argmax(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples).indices
+    return speeds.argmax(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples)[1]
 
 
 def _invert_distribution(weights: Tensor, count: int, generator: Source) -> Tensor:

@@ -181,16 +181,16 @@ def argmin(self: Tensor, dim: Shape) -> Tensor:
 def _extreme(name: str, word: str) -> None:
     """Declare the three overloads of ``max`` or ``min``."""
 
-    def whole(self: Tensor) -> Tensor:
+    def whole(self: Tensor) -> Any:
         return getattr(self, f"a{name}")()
 
     def along(self: Tensor, dim: int, keepdim: bool) -> Any:
-        numeric = self.to(dtypes.uint8) if self.dtype is dtypes.bool_ else self
+        numeric = self.to(dtypes.int32) if self.dtype is dtypes.bool_ else self
         indices = getattr(numeric, f"arg{name}")(dim, keepdim=True)
         pair = self.gather(dim, indices), indices
         return getattr(return_types, name)([x if keepdim else x.squeeze(dim) for x in pair])
 
-    def between(self: Tensor, other: Tensor) -> Tensor:
+    def between(self: Tensor, other: Tensor) -> Any:
         return getattr(self, f"{name}imum")(other)
 
     whole.__doc__ = f"The {word} element."

@@ -176,7 +176,8 @@ def _resolve(x: Tensor, subscript: Any) -> tuple[Tensor, Indices]:
             break
     if spare < 0:
         raise IndexError(f"too many indices for a tensor of shape {x._impl.shape}")
-    dim, indices = 0, []
+    dim = 0
+    indices: list[Tensor | None] = []
     for item in items:
         if item.__class__ is int:
             x = views.select.call(x, dim, item)

@@ -7,13 +7,15 @@ import math
 from typing import Any
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.autograd._views import check_writable
+from rushlight.autograd.grad_mode import is_grad_enabled
 from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, AUTOGRAD
-from rushlight.dispatch.operator import operators, redispatch
+from rushlight.dispatch.operator import Operator, operators, redispatch
 from rushlight.ops._declare import Layout, composite, function, synonyms, view_operator
 from rushlight.tensors import strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, extend
 
 
 def _reshape_back(grad: Tensor, self_impl: TensorImpl) -> Tensor:
@@ -80,7 +82,7 @@ def _sample_shape(x: Tensor) -> Shape:
     return x._impl.shape[1:]
 
 
-def _batch_view(args: list[Any], batched: list[bool]) -> Tensor:
+def _batch_view(args: list[Any], batched: list[bool]) -> Any:
     x, size = args
     return x.reshape(len(x), *strides.infer_shape("view", size, math.prod(_sample_shape(x))))
 
@@ -115,7 +117,7 @@ def _view_method(self: Tensor, *shape: Any, size: Any = None) -> Tensor:
     return view.call(self, shape)
 
 
-Tensor.view = _view_method
+extend("view", _view_method)
 
 
 @composite("reshape(Tensor(a) self, int[] shape) -> Tensor(a)")
@@ -156,7 +158,7 @@ def flatten(self: Tensor, start_dim: int, end_dim: int) -> Tensor:
     return self.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
 
 
-def _batch_expand(args: list[Any], batched: list[bool]) -> Tensor:
+def _batch_expand(args: list[Any], batched: list[bool]) -> Any:
     x, size = args
     return x.view(len(x), *[1] * (len(size) - x.ndim + 1), *_sample_shape(x)).expand(-1, *size)
 
@@ -252,9 +254,12 @@ def _matrix_transpose(self: Tensor) -> Tensor:
     return self.transpose(-1, -2 if self.ndim else 0)
 
 
-Tensor.mT = property(_matrix_transpose)
-Tensor.T = property(
-    lambda self: self.permute(tuple(range(self.ndim))[::-1]), doc="The dimensions reversed."
+extend("mT", property(_matrix_transpose))
+extend(
+    "T",
+    property(
+        lambda self: self.permute(tuple(range(self.ndim))[::-1]), doc="The dimensions reversed."
+    ),
 )
 
 
@@ -276,7 +281,7 @@ def movedim(self: Tensor, source: Shape, destination: Shape) -> Tensor:
     return self.permute([moved[d] if d in moved else next(others) for d in range(self.ndim)])
 
 
-def _batch_squeeze(args: list[Any], batched: list[bool]) -> Tensor:
+def _batch_squeeze(args: list[Any], batched: list[bool]) -> Any:
     x, dims = args
     named = range(x.ndim - 1) if dims is None else wrap_dims("squeeze", dims, x.ndim - 1)
     return x.squeeze([dim + 1 for dim in named if dim + 1 < x.ndim])
@@ -318,17 +323,23 @@ def _existing_dim(name: str, shape: Shape, dim: int) -> int:
     return wrap_dim(name, dim, len(shape))
 
 
-def _embedded(grad: Tensor, source: TensorImpl, part: Any, *args: Any) -> Tensor:
-    whole = grad.new_zeros(source.shape)
-    part(whole, *args).copy_(grad)
+def _select_backward(grad: Tensor, self_impl: TensorImpl, dim: int, index: int) -> Tensor:
+    whole = grad.new_zeros(self_impl.shape)
+    select(whole, dim, index).copy_(grad)
+    return whole
+
+
+def _slice_backward(
+    grad: Tensor, self_impl: TensorImpl, dim: int, start: int | None, end: int | None, step: int
+) -> Tensor:
+    whole = grad.new_zeros(self_impl.shape)
+    slice(whole, dim, start, end, step).copy_(grad)
     return whole
 
 
 @view_operator(
     "select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)",
-    derivative=Derivative(
-        self=lambda grad, self_impl, dim, index: _embedded(grad, self_impl, select, dim, index)
-    ),
+    derivative=Derivative(self=_select_backward),
 )
 def select(self: Tensor, dim: int, index: int) -> Layout:
     """The part at one index of a dimension, without that dimension."""
@@ -341,13 +352,10 @@ def select(self: Tensor, dim: int, index: int) -> Layout:
 
 
 @view_operator(
-    "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None, SymInt step=1) -> Tensor(a)",
+    "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None,"
+    " SymInt step=1) -> Tensor(a)",
     variants="",
-    derivative=Derivative(
-        self=lambda grad, self_impl, dim, start, end, step: _embedded(
-            grad, self_impl, slice, dim, start, end, step
-        )
-    ),
+    derivative=Derivative(self=_slice_backward),
 )
 def slice(self: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Layout:
     """``start:end:step`` of one dimension."""
@@ -413,7 +421,7 @@ def _split_dim(self: Tensor, dim: int) -> int:
 
 @function
 def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    """Consecutive parts of a dimension: of one size, save perhaps the last, or of each size given."""
+    """Consecutive parts of a dimension: of one size but for the last, or of each size given."""
     if not isinstance(tensor, Tensor):
         raise TypeError(f"split: expected a tensor, got {type(tensor).__name__}")
     sizes = split_size_or_sections
@@ -422,7 +430,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
         if sizes < 0 or (sizes == 0 and total):
             raise RuntimeError(f"split: cannot split {total} entries into parts of {sizes}")
         sizes = [min(sizes, total - start) for start in range(0, total, sizes or 1)] or [0]
-    return split_with_sizes.call(tensor, sizes, dim)
+    return tuple(split_with_sizes.call(tensor, sizes, dim))
 
 
 def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
@@ -430,7 +438,7 @@ def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, 
     return split(self, split_size, dim)
 
 
-Tensor.split = _split_method
+extend("split", _split_method)
 
 
 @composite("chunk(Tensor(a -> *) self, int chunks, int dim=0) -> Tensor(a)[]")
@@ -466,6 +474,32 @@ def detach(self: Tensor) -> Layout:
 
 
 detach.kernels[AUTOGRAD] = detach.kernels[AD_INPLACE_OR_VIEW] = redispatch
+
+
+def _restriding(op: Operator) -> None:
+    """Add the method that makes a tensor into one of its own views, such as ``t_``."""
+
+    def restride(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        recording = is_grad_enabled() and self.requires_grad
+        if recording:
+            check_writable(f"{op.name}_", self, recording)
+        shown = op(self, *args, **kwargs)
+        if recording:
+            self._edge = shown._edge
+        elif self._edge is not None:
+            if not self.is_leaf:
+                raise RuntimeError(f"{op.name}_: under no_grad this would break the history")
+            self._edge[0].results = (shown._impl,)
+        self._impl, self._storage = shown._impl.with_keys(self._impl.keys), shown._storage
+        self._counter[0] += 1
+        return self
+
+    restride.__name__, restride.__doc__ = f"{op.name}_", f"The in-place form of ``{op.name}``."
+    extend(restride.__name__, restride)
+
+
+for _op in (transpose, t, squeeze, unsqueeze):
+    _restriding(_op)
 
 synonyms(movedim, "moveaxis")
 synonyms(transpose, "swapdims")

@@ -8,10 +8,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from plugins_spec import API_VERSION, hookimpl
+from rushlight.dispatch.fallback import FallbackWarning, fallback_counts
 from rushlight.dispatch.plugins import DeviceInfo, DeviceUnavailableError, Registry
 from rushlight.loops.ir import Array, Geometry, Kernel, Sweep, Value
 from rushlight.loops.renderer import Launch, Renderer
+from rushlight.tensors import dtypes
 from rushlight.tensors.runtime import Runtime
 from rushlight.tensors.strides import broadcast_strides
 from rushlight.tensors.tensor import Tensor
@@ -21,6 +25,7 @@ __all__ = [
     "Array",
     "DeviceInfo",
     "DeviceUnavailableError",
+    "FallbackWarning",
     "Geometry",
     "Kernel",
     "Launch",
@@ -30,11 +35,18 @@ __all__ = [
     "Sweep",
     "Value",
     "broadcast_strides",
+    "fallback_counts",
     "hookimpl",
     "memory",
+    "numpy_dtype",
 ]
 
 
 def memory(tensor: Tensor) -> tuple[Any, int]:
     """The runtime's buffer behind a tensor, and the tensor's offset in it, in elements."""
     return tensor._storage.buffer, tensor._offset
+
+
+def numpy_dtype(dtype: dtypes.dtype) -> np.dtype[Any]:
+    """NumPy's dtype with the same bits. That of bfloat16 comes from ``ml_dtypes``."""
+    return dtype._numpy

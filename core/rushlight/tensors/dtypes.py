@@ -119,7 +119,7 @@ class finfo:
         type = _default if type is None else type
         if not isinstance(type, dtype) or type._category < Category.FLOAT:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type}; try iinfo")
-        limits = ml_dtypes.finfo(type._numpy)
+        limits = ml_dtypes.finfo(type._numpy)  # type: ignore[no-untyped-call]
         self.dtype, self.bits = str(limits.dtype), int(limits.bits)
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.tiny = self.smallest_normal = float(limits.smallest_normal)

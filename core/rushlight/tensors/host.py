@@ -11,7 +11,7 @@ from rushlight.tensors import dtypes, strides
 from rushlight.tensors.devices import CPU, device
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
-from rushlight.tensors.storage import Storage
+from rushlight.tensors.storage import BorrowedStorage
 from rushlight.tensors.tensor import Tensor, allocator, assemble
 
 
@@ -45,7 +45,7 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
         steps = tuple([step // dtype.itemsize for step in array.strides])
         length = strides.span(shape, steps)
         flat = np.lib.stride_tricks.as_strided(array, (length,), (dtype.itemsize,))
-    storage = Storage(flat.view(np.uint8).data, flat.nbytes, CPU)
+    storage = BorrowedStorage(flat.view(np.uint8).data, flat.nbytes, CPU)
     return assemble(TensorImpl.of(shape, steps, dtype, CPU, device_types["cpu"].keys), storage)
 
 

@@ -6,9 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from rushlight.tensors import devices, dtypes
 from rushlight.tensors import strides as geometry
-from rushlight.tensors.devices import device
-from rushlight.tensors.dtypes import dtype
 from rushlight.tensors.runtime import device_types
 from rushlight.tensors.strides import Shape, Size
 
@@ -29,8 +28,8 @@ class TensorImpl:
     )
     shape: Shape
     strides: Shape
-    dtype: dtype
-    device: device
+    dtype: dtypes.dtype
+    device: devices.device
     keys: frozenset[Any]
     level: int  # of the function transform that wraps the tensor; zero if none does
     size: Size
@@ -42,8 +41,8 @@ class TensorImpl:
     def of(
         shape: Shape,
         strides: Shape,
-        dtype: dtype,
-        device: device,
+        dtype: dtypes.dtype,
+        device: devices.device,
         keys: frozenset[Any],
         level: int = 0,
     ) -> TensorImpl:
@@ -62,7 +61,10 @@ class TensorImpl:
 
     @staticmethod
     def dense(
-        shape: Shape, dtype: dtype, device: device, order: Sequence[int] | None = None
+        shape: Shape,
+        dtype: dtypes.dtype,
+        device: devices.device,
+        order: Sequence[int] | None = None,
     ) -> TensorImpl:
         """The description of a new tensor, as shape rules give it."""
         keys = device_types[device._type].keys

@@ -26,3 +26,9 @@ class Storage:
 
     def __repr__(self) -> str:
         return f"<Storage of {self._nbytes} bytes on {self.device}>"
+
+
+class BorrowedStorage(Storage):
+    """Memory that something else owns, such as a NumPy array. It cannot grow."""
+
+    __slots__ = ()

@@ -33,7 +33,7 @@ class Tensor:
     _storage: Any  # a Storage; or what a wrapper wraps, or a traced tensor's node
     _offset: int  # in elements
     _counter: list[int]  # the version, in a cell that views share
-    _edge: Any  # where this tensor's gradient goes: a node and a slot of it, or None
+    _edge: tuple[Any, int] | None  # where this tensor's gradient goes: a node, and a slot of it
     _view: Any  # how it relates to its base, if autograd knows it as a view
 
     @property
@@ -184,6 +184,11 @@ def method(function: _Function) -> _Function:
     """Add a function to Tensor under its own name: how the higher layers extend the class."""
     setattr(Tensor, function.__name__, function)
     return function
+
+
+def extend(name: str, member: object) -> None:
+    """Add a method or a property to Tensor, under a name that a module's function has taken."""
+    setattr(Tensor, name, member)
 
 
 def assemble(

@@ -214,7 +214,7 @@ class Nest:
 
     def _varying(self, value: plugin.Value, offsets: Offsets, width: int) -> Value:
         if value.op == "position":
-            operand = len(self.arrays) + value.attribute
+            operand: int = len(self.arrays) + value.attribute
             if width == 1 or self.shape.patterns[operand] is Pattern.ZERO:
                 return offsets[operand]
             lanes = self.b.constants(range(width), I64)

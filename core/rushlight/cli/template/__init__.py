@@ -1,0 +1,1 @@
+"""The source of the device that ``rushlight new-device`` writes, under the name mydevice."""
