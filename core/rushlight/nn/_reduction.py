@@ -1,0 +1,15 @@
+"""The deprecated pair of flags that losses still accept in place of ``reduction``."""
+
+import warnings
+
+
+def choose(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """``reduction``, unless either flag is given. A flag that is left out counts as true."""
+    if size_average is None and reduce is None:
+        return reduction
+    if reduce is not None and not reduce:
+        meant = "none"
+    else:
+        meant = "mean" if size_average is None or size_average else "sum"
+    warnings.warn(f"size_average and reduce are deprecated; pass reduction={meant!r}", stacklevel=3)
+    return meant
