@@ -26,7 +26,7 @@ MAX_ARGUMENTS = 256
 INTEGER, FLOAT = 0, 1  # the codes of scalars in a signature
 
 _FUNCTION, _TASKS, _SCRATCH_BYTES, _RELEASES_GIL, _COUNT, _SIGNATURE = range(6)
-_RESET, _RESIZE, _ENTRY = range(3)
+_RESET, _RESIZE, _REFUSAL, _ENTRY = range(4)
 _METH_FASTCALL = 0x80
 
 
@@ -113,6 +113,8 @@ class _Native:
         self.control(_RESET, 0)
         self.control(_RESIZE, _threads)
         os.register_at_fork(after_in_child=lambda: self.control(_RESET, 0))
+        self._refusal = RuntimeError, "cannot write to a tensor whose memory is read-only; clone it"
+        self.control(_REFUSAL, id(self._refusal))
         self._name = ctypes.create_string_buffer(b"launch")
         fields = ctypes.addressof(self._name), self.control(_ENTRY, 0), _METH_FASTCALL, 0
         self._definition = (word * 4)(*fields)  # a PyMethodDef
@@ -136,6 +138,7 @@ def _native() -> _Native:
 
 def generate_launcher(module: Module, name: str) -> None:
     pool.define(module)
+    module.data("refusal", 8)  # a tuple of an exception type and its message
     _entry(module)
     with module.function(name, I64, I64, I64, exported=True) as b:
         request, argument = b.arguments
@@ -143,6 +146,8 @@ def generate_launcher(module: Module, name: str) -> None:
             b.call("reset", None)
         with b.when(request.eq(_RESIZE)):
             b.call("resize", None, argument)
+        with b.when(request.eq(_REFUSAL)):
+            b.symbol("refusal", I64)[0] = argument
         b.give(b.symbol("entry", I64).to_integer())
 
 
@@ -169,7 +174,12 @@ def _unpack(b: Builder, descriptor: Pointer, objects: Pointer) -> Pointer:
         code = descriptor[slot + _SIGNATURE]
         with b.when(code > FLOAT):
             # The caller's reference keeps the memory alive, so the view can go at once.
-            _fail_if(b, b.call("PyObject_GetBuffer", I32, take(), view, (code & 1).to(I32)).ne(0))
+            refused = b.call("PyObject_GetBuffer", I32, take(), view, (code & 1).to(I32))
+            with b.when(refused.ne(0), likely=False):
+                refusal = b.symbol("refusal", I64)[0]
+                parts = [b.call("PyTuple_GetItem", I64, refusal, index) for index in (0, 1)]
+                b.call("PyErr_SetObject", None, *parts)
+                b.give(0)
             start = view[0]
             b.call("PyBuffer_Release", None, view)
             arguments[slot] = start + take_integer() * (code >> 1)

@@ -28,7 +28,21 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     gather, recipe_for = _inputs(op, derivative, args)
     if op.schema.written:
         return _recording_in_place(op.name, below, gather, recipe_for)
-    return _recording(below, gather, recipe_for, derivative.covers_all_results)
+    recording = _recording(below, gather, recipe_for, derivative.covers_all_results)
+    if op.schema.returns_view and args[0]._edge is None:
+        return _skipping_constant_views(recording, below)
+    return recording
+
+
+def _skipping_constant_views(recording: Plan, below: Plan) -> Plan:
+    """Views carry the key just in case, and most views of views need nothing recorded."""
+
+    def run(source: Tensor, *args: Any) -> Any:
+        if source._edge is None and (source._view is None or source._view[0]._edge is None):
+            return below(source, *args)
+        return recording(source, *args)
+
+    return run
 
 
 def _decomposing(op: Operator, keys: DispatchKeySet) -> Plan:

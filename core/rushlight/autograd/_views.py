@@ -68,7 +68,8 @@ def _linking(below: Plan, differentiable: bool, many: bool) -> Plan:
         else:
             link = parent[0], counter[0], origin if parent[2] is _ORDINARY else parent[2]
         for view in result if many else (result,):
-            view._view, view._counter = link, counter
+            view._view = link
+            view._counter = counter
             if differentiable:  # the base may yet come to need a gradient
                 view._impl = view._impl.tracked or tracked(view._impl)
         return result

@@ -47,7 +47,9 @@ class CpuFallback:
         def run(*given: Any) -> Any:
             self._note(op)
             results, args = given[: len(given) - arity], given[len(given) - arity :]
-            mirrors = [CPU if isinstance(x, device) else map_tensors(_mirror, x) for x in args]
+            mirrors = map_tensors(
+                _mirror, tuple([CPU if isinstance(x, device) else x for x in args])
+            )
             returned = op.apply(mirrors)
             for position in op.schema.written:
                 _write_back(args[position], mirrors[position])

@@ -19,6 +19,7 @@ Layout = tuple[
     Shape, Shape, int
 ]  # a view's shape and strides, and how far it starts from its source
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_RECENT_VIEWS = 64
 
 #: The overloads behind each name of ``rushlight``, and of ``Tensor``; and functions written out.
 functions: dict[str, list[Operator]] = {}
@@ -127,7 +128,10 @@ def planned(schema: str, **options: Any) -> Declare:
 
 
 def view_operator(schema: str, **options: Any) -> Declare:
-    """A view, from a rule that gives its ``Layout``, or a list of them. No device is involved."""
+    """A view, from a rule that gives its ``Layout``, or a list of them. No device is involved.
+
+    The rule may read the description of ``self``, but not its offset or its storage.
+    """
 
     def decorate(rule: Callable[..., Any]) -> Operator:
         op = declare(schema, rule.__doc__, **options)
@@ -143,10 +147,16 @@ def _plan_view(
     dtype, device, keys = args[0].dtype, args[0].device, backend.keys
     if any(parameter.type in DYNAMIC for parameter in op.schema.arguments):
         # An index is not in the plan's key, or a loop over rows would make a plan for each.
+        recent: dict[tuple[Any, ...], tuple[TensorImpl, int]] = {}
 
         def run_dynamic(self: Tensor, *rest: Any) -> Tensor:
-            shape, strides, skip = rule(self, *rest)
-            impl = TensorImpl.of(shape, strides, dtype, device, keys)
+            found = recent.get(rest)
+            if found is None:
+                if len(recent) >= _RECENT_VIEWS:
+                    recent.clear()
+                shape, strides, skip = rule(self, *rest)
+                found = recent[rest] = TensorImpl.of(shape, strides, dtype, device, keys), skip
+            impl, skip = found
             return assemble(impl, self._storage, self._offset + skip, self._counter)
 
         return run_dynamic

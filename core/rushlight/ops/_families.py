@@ -14,8 +14,9 @@ from rushlight.dispatch.operator import Operator
 from rushlight.ops import _promotion as rules
 from rushlight.ops._declare import Declare, declare, in_place_form
 from rushlight.ops._loop import Loop
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import wrap_dims
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, assemble
 
 _LOOP_OPTIONS = ("promotion", "accepts", "keep", "along", "reduces", "check")
 
@@ -83,6 +84,10 @@ def rowwise(schema: str, **options: Any) -> Declare:
     return lambda body: _declare_loop(schema, body, {"along": "dim", **options}).op
 
 
+def _scalar_like(x: Tensor) -> Tensor:
+    return assemble(TensorImpl.dense((), x.dtype, x.device), None)
+
+
 def _batch(loop: Loop, args: list[Any], batched: list[bool]) -> Any:
     """Line the batch dimension up in front of the others, and move ``dim`` past it."""
     op = loop.op
@@ -93,7 +98,7 @@ def _batch(loop: Loop, args: list[Any], batched: list[bool]) -> Any:
     rank = max(each for each in ranks if each is not None)
     if loop.promotion is not rules.NONE and 0 in ranks:
         # A batch of 0-dim tensors has a dimension, which must not raise its rank in promotion.
-        samples = [x.new_empty(()) if r == 0 else x for x, r in zip(args, ranks, strict=True)]
+        samples = [_scalar_like(x) if r == 0 else x for x, r in zip(args, ranks, strict=True)]
         common = loop.common_dtype(samples)
         for position, parameter in enumerate(op.schema.arguments):
             if ranks[position] is not None and loop.promotes(parameter):

@@ -6,6 +6,7 @@ at once, through a single index into its memory.
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -50,6 +51,8 @@ class _Selection:
             self.picked = broadcast("index", [index._impl.shape for index in given.values()])
         except RuntimeError as error:
             raise IndexError(str(error)) from None
+        unit = math.gcd(*[steps[dim] for dim in given]) or 1
+        hops = {dim: steps[dim] // unit for dim in given}
         offsets: Any = 0
         for dim, index in given.items():
             if index.dtype not in (dtypes.int64, dtypes.int32):
@@ -58,14 +61,14 @@ class _Selection:
                 )
             try:
                 offsets = _step_along(
-                    offsets, index.to(x.device, dtypes.int64), shape[dim], steps[dim]
+                    offsets, index.to(x.device, dtypes.int64), shape[dim], hops[dim]
                 )
             except IndexError:
                 raise out_of_range(index, dim, shape[dim]) from None
         rest = [dim for dim in range(len(shape)) if dim not in given]
         self.rest = tuple([shape[dim] for dim in rest])
-        length = span(tuple([shape[dim] for dim in given]), tuple([steps[dim] for dim in given]))
-        self.rows = x.as_strided((length, *self.rest), (1, *[steps[dim] for dim in rest]))
+        length = span(tuple([shape[dim] for dim in given]), tuple(hops.values()))
+        self.rows = x.as_strided((length, *self.rest), (unit, *[steps[dim] for dim in rest]))
         self.index = along(offsets, self.rows._impl.shape, 0)
         # Indices that are next to each other leave their dimensions in place; others go first.
         self.start = min(given) if max(given) - min(given) < len(given) else 0

@@ -9,13 +9,14 @@ from typing import Any
 from rushlight.autograd._derivative import Derivative
 from rushlight.autograd._views import check_writable
 from rushlight.autograd.grad_mode import is_grad_enabled
-from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, AUTOGRAD
+from rushlight.dispatch.backend import Backend
+from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, AUTOGRAD, Plan
 from rushlight.dispatch.operator import Operator, operators, redispatch
-from rushlight.ops._declare import Layout, composite, function, synonyms, view_operator
+from rushlight.ops._declare import Layout, composite, function, planned, synonyms, view_operator
 from rushlight.tensors import strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
-from rushlight.tensors.tensor import Tensor, extend
+from rushlight.tensors.tensor import Tensor, assemble, extend
 
 
 def _reshape_back(grad: Tensor, self_impl: TensorImpl) -> Tensor:
@@ -46,12 +47,7 @@ def _as_strided_backward(
     return memory.as_strided(self_impl.shape, self_impl.strides, start)
 
 
-@view_operator(
-    "_as_strided(Tensor(a) self, int[] size, int[] stride, SymInt skip) -> Tensor(a)",
-    derivative=Derivative(self=_as_strided_backward),
-)
-def _as_strided(self: Tensor, size: Shape, stride: Shape, skip: int) -> Layout:
-    offset = self._offset + skip
+def _check_bounds(self: Tensor, size: Shape, stride: Shape, offset: int) -> None:
     if len(size) != len(stride) or min((*size, *stride, offset)) < 0:
         raise RuntimeError(
             f"as_strided: size {size} and stride {stride} must have equal lengths, and neither "
@@ -65,7 +61,21 @@ def _as_strided(self: Tensor, size: Shape, stride: Shape, skip: int) -> Layout:
             f"as_strided: size {size}, stride {stride} and offset {offset} are out of bounds for "
             f"a storage of {available} elements"
         )
-    return size, stride, skip
+
+
+@planned(
+    "_as_strided(Tensor(a) self, int[] size, int[] stride, SymInt skip) -> Tensor(a)",
+    derivative=Derivative(self=_as_strided_backward),
+)
+def _as_strided(backend: Backend, self: Tensor, size: Shape, stride: Shape, skip: int) -> Plan:
+    _check_bounds(self, size, stride, self._offset + skip)
+    impl = TensorImpl.of(size, stride, self.dtype, self.device, backend.keys)
+
+    def run(self: Tensor, size: Shape, stride: Shape, skip: int) -> Tensor:
+        _check_bounds(self, size, stride, self._offset + skip)
+        return assemble(impl, self._storage, self._offset + skip, self._counter)
+
+    return run
 
 
 @composite(

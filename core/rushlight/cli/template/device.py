@@ -161,7 +161,7 @@ def scan(how: str) -> Kernel:
 
 def coordinates(dim: int, index: Array) -> tuple[Array, ...]:
     """Each element of ``index`` points along ``dim``, from its own place in the others."""
-    places = list(np.indices(index.shape, sparse=True))
+    places: list[Array] = list(np.indices(index.shape, sparse=True))
     places[dim] = index
     return tuple(places)
 

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n auto
+PROJECTS := pyproject.toml $(wildcard backends/*/pyproject.toml)
+BACKENDS := -e backends/cpu_llvm -e backends/meta
+
+# The suites that compute, which run again without plans and on the baseline instruction set.
+COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops tests/nn tests/optim
+BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
+
+.PHONY: demo test lint format wheels clean
+
+demo: $(VENV)/.examples
+	$(BIN)/python examples/train_gpt.py
+
+test: $(VENV)/.test
+	$(PYTEST) --no-plans $(COMPUTING)
+	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) tests/backends/cpu_llvm tests/loops tests/ops
+	$(PYTEST)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.lint
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+wheels: | $(BIN)/python
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist $(addprefix ./,$(dir $(PROJECTS)))
+
+clean:
+	rm -rf $(VENV) dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp for each extra of the core.
+$(VENV)/.examples $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e '.[$*]' $(BACKENDS)
+	touch $@

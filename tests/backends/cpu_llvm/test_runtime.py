@@ -1,0 +1,129 @@
+"""The thread pool, the allocator and the disk cache."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import rushlight as rl
+from rushlight_cpu_llvm import allocator, cache, jit, launcher
+from rushlight_cpu_llvm.target import TARGETS
+
+PROGRAM = """
+    import rushlight as rl
+    from rushlight_cpu_llvm import jit
+    compiled, compile_object = [], jit.compile_object
+    jit.compile_object = lambda *args: compiled.append(args) or compile_object(*args)
+    print((rl.tensor([1.0, 2.0]) * 3).tolist(), len(compiled))
+"""
+
+
+def test_python_threads_can_launch_parallel_kernels_while_the_pool_is_resized(threads):
+    start = threading.Barrier(4)
+
+    def work(k):
+        start.wait()
+        sums = set()
+        for step in range(20):
+            threads(1 + (step + k) % 4)
+            sums.add((rl.full((300_000,), float(k)) * 2).sum().item())
+        return sums
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [{600_000.0 * k} for k in range(4)]
+
+
+def test_a_forked_child_gets_a_pool_of_its_own(run_python):
+    code = """
+        import os, signal, rushlight as rl
+        rl.set_num_threads(3)
+        x = rl.ones(2_000_000)
+        (x + x).sum()
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(int((x * 3).sum().item() != 6_000_000))
+        print(os.wait()[1], (x * 2).sum().item())
+    """
+    assert run_python(code) == "0 4000000.0"
+
+
+def test_the_pool_works_after_an_interrupt(run_python):
+    code = """
+        import signal, rushlight as rl
+        x = rl.ones(1_000_000, requires_grad=True)
+        x.exp().sum().backward()
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05, 0.5)
+            while True:
+                x.exp().sum().backward()
+        except KeyboardInterrupt:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        print((x * 2).sum().item(), (x * 2).requires_grad)
+    """
+    assert run_python(code) == "2000000.0 True"
+
+
+def test_the_thread_count_is_set_and_checked(threads, run_python):
+    threads(3)
+    assert rl.get_num_threads() == 3
+    with pytest.raises(RuntimeError, match="positive"):
+        threads(0)
+    assert (
+        run_python("import rushlight; print(rushlight.get_num_threads())", OMP_NUM_THREADS=5) == "5"
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+def test_the_pool_compiles_for_every_target(target):
+    assert "pthread_create" in jit.assembly(launcher.generate_launcher, target)
+
+
+def test_an_unusable_target_is_explained(run_python):
+    code = """
+        import rushlight
+        try:
+            rushlight.ones(1)
+        except RuntimeError as error:
+            print(error)
+    """
+    assert "RUSHLIGHT_CPU_TARGET is 'mmx'" in run_python(code, RUSHLIGHT_CPU_TARGET="mmx")
+
+
+def test_a_freed_block_is_reused_and_aligned():
+    address = rl.empty(100_000).data_ptr()
+    assert rl.empty(100_001).data_ptr() == address and address % 64 == 0
+
+
+def test_the_cache_of_blocks_is_bounded(monkeypatch):
+    monkeypatch.setattr(allocator, "CACHE_BYTES", 8 << 20)
+    allocator.trim(0)
+    for size in range(1, 200):
+        rl.empty(size * 5000)
+        assert allocator.cached_bytes() <= 8 << 20
+
+
+def test_a_second_process_compiles_nothing_and_damage_costs_only_time(run_python, tmp_path):
+    assert run_python(PROGRAM, RUSHLIGHT_CACHE_DIR=tmp_path) == "[3.0, 6.0] 2"
+    assert run_python(PROGRAM, RUSHLIGHT_CACHE_DIR=tmp_path) == "[3.0, 6.0] 0"
+    first, second = sorted(tmp_path.glob("cpu/*"))
+    second.write_bytes(first.read_bytes())
+    first.write_bytes(first.read_bytes()[:-9])
+    assert run_python(PROGRAM, RUSHLIGHT_CACHE_DIR=tmp_path) == "[3.0, 6.0] 2"
+    assert run_python(PROGRAM, RUSHLIGHT_CACHE_DIR=tmp_path) == "[3.0, 6.0] 0"
+
+
+def test_a_cache_that_cannot_be_written_is_done_without(run_python, tmp_path):
+    (tmp_path / "file").touch()
+    assert run_python(PROGRAM, RUSHLIGHT_CACHE_DIR=tmp_path / "file") == "[3.0, 6.0] 2"
+
+
+def test_the_disk_cache_is_trimmed_to_its_limit(monkeypatch, tmp_path):
+    monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "LIMIT_BYTES", 2500)
+    (tmp_path / "cpu").mkdir()
+    for name in ("kernel_a", "kernel_b", "kernel_c", "kernel_d", "notes"):
+        (tmp_path / "cpu" / name).write_bytes(bytes(1000))
+    cache.write("kernel_new", b"code")
+    assert len(list(tmp_path.glob("cpu/kernel_*"))) == 3 and (tmp_path / "cpu" / "notes").exists()
+    assert cache.read("kernel_new") == b"code"
