@@ -6,7 +6,7 @@ Where PyTorch's signature is the operator's own, the function is the operator's 
 import warnings
 from collections.abc import Callable
 
-import rushlight
+from rushlight.autograd import no_grad as _no_grad
 from rushlight.nn import _reduction
 from rushlight.ops import activations as _activations
 from rushlight.ops import attention as _attention
@@ -117,11 +117,11 @@ def _check_dense_gradient(name: str, scale_grad_by_freq: bool, sparse: bool) -> 
         raise NotImplementedError(f"{name}: {option}=True is not supported")
 
 
-@rushlight.no_grad()
+@_no_grad()
 def _shorten_rows(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
     rows = _gathering.embedding.call(weight, indices)
     norms = _vector_norm(rows, norm_type, -1, keepdim=True)
-    weight[indices] = rushlight.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    weight[indices] = rows.where(norms <= max_norm, rows * (max_norm / (norms + 1e-7)))
 
 
 def embedding(

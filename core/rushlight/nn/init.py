@@ -3,7 +3,7 @@
 import math
 import warnings
 
-import rushlight
+from rushlight.autograd import no_grad as _no_grad
 from rushlight.random import Generator as _Generator
 from rushlight.tensors.tensor import Tensor
 
@@ -46,7 +46,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return math.sqrt(2 / (1 + slope**2))
 
 
-@rushlight.no_grad()
+@_no_grad()
 def uniform_(
     tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: _Generator | None = None
 ) -> Tensor:
@@ -54,7 +54,7 @@ def uniform_(
     return tensor.uniform_(a, b, generator=generator)
 
 
-@rushlight.no_grad()
+@_no_grad()
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: _Generator | None = None
 ) -> Tensor:
@@ -62,7 +62,7 @@ def normal_(
     return tensor.normal_(mean, std, generator=generator)
 
 
-@rushlight.no_grad()
+@_no_grad()
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """Fill with ``val``."""
     return tensor.fill_(val)
