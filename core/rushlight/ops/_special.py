@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
-from rushlight.tensors.dtypes import float64
+from rushlight.tensors.dtypes import float64, widened
 from rushlight.tensors.tensor import Tensor
 
-# The series converges quickly below this size of argument, and the continued fraction above it.
-_SWITCH = 1.5
+# The series serves below this size of argument, and the continued fraction above it. For erfc the
+# switch comes early, at the price of a deeper fraction, because 1 - erf(x) soon cancels.
+_ERF_SWITCH, _ERFC_SWITCH = 1.5, 0.625
 
 
 def _erf_series(x: Tensor) -> Tensor:
@@ -19,26 +20,30 @@ def _erf_series(x: Tensor) -> Tensor:
     return 2 / math.sqrt(math.pi) * x * (-x * x).exp() * total
 
 
-def _erfc_fraction(x: Tensor) -> Tensor:
-    """The even part of Laplace's continued fraction, for positive x."""
+def _erfc_fraction(x: Tensor, least: float) -> Tensor:
+    """The even part of Laplace's continued fraction, for x of at least ``least``."""
     square = x * x
-    depth = 52 if x.dtype is float64 else 12
+    depth = math.ceil((117 if x.dtype is float64 else 27) / least**2)
     denominator = square + (2 * depth + 0.5)
     for n in range(depth, 0, -1):
         denominator = square + (2 * n - 1.5) - n * (n - 0.5) / denominator
-    return x * (-square).exp() / (math.sqrt(math.pi) * denominator)
+    # exp would magnify the rounding of a large square, so take out a part that squares exactly.
+    head = (x * 64).floor() / 64
+    gaussian = (-head * head).exp() * ((head - x) * (head + x)).exp()
+    return x * gaussian / (math.sqrt(math.pi) * denominator)
 
 
-def _both(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    near = _erf_series(x.clamp(-_SWITCH, _SWITCH))
-    return x.abs() < _SWITCH, near, _erfc_fraction(x.abs().clamp(_SWITCH, 30))
+def _both(x: Tensor, switch: float) -> tuple[Tensor, Tensor, Tensor]:
+    x = x.to(widened(x.dtype))
+    near = _erf_series(x.clamp(-switch, switch))
+    return x.abs() < switch, near, _erfc_fraction(x.abs().clamp(switch, 30), switch)
 
 
 def erf(x: Tensor) -> Tensor:
-    is_near, near, tail = _both(x)
-    return near.where(is_near, (1 - tail).where(x > 0, tail - 1))
+    is_near, near, tail = _both(x, _ERF_SWITCH)
+    return near.where(is_near, (1 - tail).where(x > 0, tail - 1)).to(x.dtype)
 
 
 def erfc(x: Tensor) -> Tensor:
-    is_near, near, tail = _both(x)
-    return (1 - near).where(is_near, tail.where(x > 0, 2 - tail))
+    is_near, near, tail = _both(x, _ERFC_SWITCH)
+    return (1 - near).where(is_near, tail.where(x > 0, 2 - tail)).to(x.dtype)
