@@ -9,7 +9,7 @@ from rushlight.dispatch.operator import Operator, operators
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, functions, synonyms
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC
+from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC, common_dtype, fit
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor, extend
 
@@ -367,15 +367,9 @@ def _only(grad: Tensor, *conditions: Tensor | None) -> Tensor:
     return grad
 
 
-def _check_bounds(self: Tensor, min: Any, max: Any) -> None:
-    if min is None and max is None:
-        raise RuntimeError("clamp: at least one of min and max must be given")
-
-
 @pointwise(
-    "clamp(Tensor self, Tensor? min=None, Tensor? max=None) -> Tensor",
+    "_clamp(Tensor self, Tensor? min, Tensor? max) -> Tensor",
     numbers=("min", "max"),
-    check=_check_bounds,
     node="ClampBackward1",
     backward={
         "self": lambda grad, self, min, max: _only(
@@ -389,10 +383,36 @@ def _check_bounds(self: Tensor, min: Any, max: Any) -> None:
         ),
     },
 )
-def clamp(self: Tensor, min: Tensor | None, max: Tensor | None) -> Tensor:
-    """Raise to ``min``, and then lower to ``max``. NaN passes through."""
+def _clamp(self: Tensor, min: Tensor | None, max: Tensor | None) -> Tensor:
     raised = self if min is None else self.maximum(min)
     return raised if max is None else raised.minimum(max)
+
+
+def _check_bounds(self: Tensor, min: Any, max: Any) -> None:
+    """On every call, since a plan does not know a number's value, and would let 256 wrap to 0."""
+    if min is None and max is None:
+        raise RuntimeError("clamp: at least one of min and max must be given")
+    if self._impl.dtype._category is dtypes.Category.INTEGER:
+        for bound in (min, max):
+            if isinstance(bound, int):
+                fit("clamp", bound, common_dtype((self, min, max)))
+
+
+_BOUNDS = "Tensor? min=None, Tensor? max=None"
+
+
+@composite(f"clamp(Tensor self, {_BOUNDS}) -> Tensor", numbers=("min", "max"))
+def clamp(self: Tensor, min: Tensor | None, max: Tensor | None) -> Tensor:
+    """Raise to ``min``, and then lower to ``max``. NaN passes through."""
+    _check_bounds(self, min, max)
+    return _clamp.call(self, min, max)
+
+
+@composite(f"clamp_(Tensor(a!) self, {_BOUNDS}) -> Tensor(a!)", numbers=("min", "max"))
+def clamp_(self: Tensor, min: Tensor | None, max: Tensor | None) -> Tensor:
+    """The in-place form of ``clamp``."""
+    _check_bounds(self, min, max)
+    return self._clamp_(min, max)
 
 
 @composite("clamp_min(Tensor self, Tensor min) -> Tensor", numbers=("min",), in_place=True)

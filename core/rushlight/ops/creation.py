@@ -215,12 +215,18 @@ def arange_between(start: float, end: float, step: float, dtype: DType, device: 
     dtype = dtype or dtypes.promote_types(common_dtype((start, end, step)), dtypes.int64)
     if dtype is dtypes.bool_:
         raise NotImplementedError("arange: not implemented for torch.bool")
+    if dtype is dtypes.int64:  # the bounds are truncated, and not each element
+        start, end, step = int(start), int(end), int(step)
+        if not step:
+            raise ValueError("arange: a step of less than 1 is zero as an int64")
     if all(isinstance(number, int) for number in (start, end, step)):
         count, exact = -((start - end) // step), dtypes.int64
     else:
         count, exact = math.ceil((end - start) / step), dtypes.float64
         if exact not in device_types[(device or devices.CPU).type].dtypes:
             exact = dtypes.float32
+        if not dtype.is_floating_point:
+            start, step = int(start), int(step)
     return _ramp_.call(empty.call((count,), dtype=exact, device=device), start, step).to(dtype)
 
 
@@ -238,6 +244,10 @@ def eye(n: int, m: int | None, dtype: DType, device: Device) -> Tensor:
 
 
 _MAX_NESTING = 64
+
+
+def _or_default(device: Any) -> devices.device:
+    return devices.get_default_device() if device is None else devices.device(device)
 
 
 def _leaf_dtypes(data: Any, found: set[Any], depth: int = 0) -> Any:
@@ -283,7 +293,7 @@ def tensor(
     """A new tensor with a copy of the data: a number, nested sequences, an array or a tensor."""
     if isinstance(data, Tensor):
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
-    target = resolve(devices.device(device or devices.get_default_device()))
+    target = resolve(_or_default(device))
     array = _as_array(data, dtype and as_dtype(dtype))
     return host.from_array(array, target).requires_grad_(requires_grad)
 
@@ -294,7 +304,7 @@ def as_tensor(data: Any, dtype: DType = None, device: Any = None) -> Tensor:
     if isinstance(data, Tensor):
         return data.to(device, dtype)
     if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
-        return host.from_numpy(data).to(device or devices.get_default_device(), dtype)
+        return host.from_numpy(data).to(_or_default(device), dtype)
     return tensor(data, dtype=dtype, device=device)
 
 
@@ -312,7 +322,7 @@ def _construct(cls: type[Tensor], *args: Any, device: Any = None) -> Tensor:
         made = tensor(args[0], dtype=dtypes.get_default_dtype(), device=device)
     else:
         size = args[0] if args and isinstance(args[0], strides.Size) else args or (0,)
-        made = empty(size, device=device or devices.get_default_device())
+        made = empty(size, device=_or_default(device))
     result = assemble(made._impl, made._storage, made._offset, made._counter, cls)
     result._edge, result._view = made._edge, made._view
     return result

@@ -51,12 +51,18 @@ def rsqrt(self: Tensor) -> Tensor:
     return 1 / self.sqrt()
 
 
+def _inverse_square(y: Tensor, x: Tensor) -> Tensor:
+    """One over the squared distance from the origin; zero there, where the angle has no slope."""
+    square = y * y + x * x
+    return where(square == 0, 0, 1 / where(square == 0, 1, square))
+
+
 @pointwise(
     "atan2(Tensor self, Tensor other) -> Tensor",
     promotion=INT_TO_FLOAT,
     backward={
-        "self": lambda grad, self, other: grad * other / (self * self + other * other),
-        "other": lambda grad, self, other: -grad * self / (self * self + other * other),
+        "self": lambda grad, self, other: grad * other * _inverse_square(self, other),
+        "other": lambda grad, self, other: -grad * self * _inverse_square(self, other),
     },
 )
 def atan2(self: Tensor, other: Tensor) -> Tensor:

@@ -115,6 +115,8 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
     if rtol < 0 or atol < 0:
         raise RuntimeError(f"isclose: the tolerances must not be negative, got {rtol} and {atol}")
     close = (self == other) | (self.isnan() & other.isnan() & equal_nan)
+    if not rtol and not atol:  # large integers would round to the same float
+        return close
     if not self.is_floating_point():
         self, other = self.to(dtypes.get_default_dtype()), other.to(dtypes.get_default_dtype())
     error = (self - other).abs()

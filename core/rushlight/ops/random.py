@@ -68,15 +68,17 @@ def _require(name: str, self: Tensor, holds: bool, requirement: str) -> None:
 
 
 @pointwise(
-    f"_uniform_(Tensor(a!) self, float low, float high, int bits, {_STREAM}) -> Tensor(a!)",
+    f"_uniform_(Tensor(a!) self, float low, float high, ScalarType stored, {_STREAM})"
+    " -> Tensor(a!)",
     derivative=_OVERWRITES,
 )
 def _uniform_(
-    self: Tensor, low: Tensor, high: Tensor, bits: int, seed: Tensor, draw: Tensor
+    self: Tensor, low: Tensor, high: Tensor, stored: dtypes.dtype, seed: Tensor, draw: Tensor
 ) -> Tensor:
     first, second, *_ = _words(self, seed, draw)
-    value = low + _unit(first, second, self.dtype, bits) * (high - low)
-    return where(value < high, value, low)  # rounding can reach the excluded end
+    value = low + _unit(first, second, self.dtype, _PRECISION[stored]) * (high - low)
+    # Rounding, to a half type above all, can reach the excluded end.
+    return where(value.to(stored).to(self.dtype) < high, value, low)
 
 
 @composite(f"uniform_(Tensor(a!) self, float a=0, float b=1, *, {_GENERATOR}) -> Tensor(a!)")
@@ -84,7 +86,7 @@ def uniform_(self: Tensor, a: float, b: float, generator: Source) -> Tensor:
     """Fill with numbers from the uniform distribution on [a, b)."""
     _require("uniform_", self, a <= b and math.isfinite(b - a), f"[{a}, {b}) is not a finite range")
     fit("uniform_", max(b - a, -a, b), self.dtype)
-    return self._uniform_(a, b, _PRECISION[self.dtype], *_draw(generator))
+    return self._uniform_(a, b, self.dtype, *_draw(generator))
 
 
 @pointwise(
@@ -195,9 +197,6 @@ def _dropout_backward(grad: Tensor, p: float, scale: float, seed: int, draw: int
 def _dropout(self: Tensor, p: Tensor, scale: Tensor, seed: Tensor, draw: Tensor) -> Tensor:
     first, second, *_ = _words(self, seed, draw)
     return self * where(_unit(first, second, dtypes.float32) < p, 0, scale)
-
-
-_dropout.batching = None  # every sample would need a draw of its own
 
 
 @composite("dropout(Tensor(a) input, float p, bool train) -> Tensor(a)")

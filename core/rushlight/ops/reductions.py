@@ -212,23 +212,34 @@ def _truth(self: Tensor, count: Tensor) -> Tensor:
 
 
 @reduction(
-    "any(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",
+    "_any(Tensor self, int[1]? dim, bool keepdim) -> Tensor",
     promotion=NONE,
     derivative=CONSTANT,
 )
-def any(self: Tensor, dim: Shape) -> Tensor:
-    """Whether any element over ``dim`` is non-zero."""
+def _any(self: Tensor, dim: Shape) -> Tensor:
     return _truth(self, self.bool().sum(dim, keepdim=True) != 0)
 
 
 @reduction(
-    "all(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor",
+    "_all(Tensor self, int[1]? dim, bool keepdim) -> Tensor",
     promotion=NONE,
     derivative=CONSTANT,
 )
-def all(self: Tensor, dim: Shape) -> Tensor:
-    """Whether every element over ``dim`` is non-zero."""
+def _all(self: Tensor, dim: Shape) -> Tensor:
     return _truth(self, self.logical_not().sum(dim, keepdim=True) == 0)
+
+
+# Unlike the other reductions, these two take an empty list to mean no dimensions, and not all.
+@composite("any(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", derivative=CONSTANT)
+def any(self: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    """Whether any element over ``dim`` is non-zero."""
+    return _truth(self, self != 0) if dim == () else _any.call(self, dim, keepdim)
+
+
+@composite("all(Tensor self, int[1]? dim=None, bool keepdim=False) -> Tensor", derivative=CONSTANT)
+def all(self: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    """Whether every element over ``dim`` is non-zero."""
+    return _truth(self, self != 0) if dim == () else _all.call(self, dim, keepdim)
 
 
 @reduction(
