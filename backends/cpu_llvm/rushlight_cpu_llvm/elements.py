@@ -43,7 +43,9 @@ def encode(value: Value, dtype: str) -> Value:
     if dtype == "bfloat16":
         bits = value.bitcast(U32)
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        return b.select(value.ne(value), 0x7FC0, rounded).to(U16)
+        # A NaN keeps its bits, for bitcast's sake, unless it would be cut down to an infinity.
+        nan = b.select((bits & 0x7F0000).eq(0), 0x7FC0, bits >> 16)
+        return b.select(value.ne(value), nan, rounded).to(U16)
     if dtype == "float16":
         if b.target.has_half_conversion:
             return value.to(F16).bitcast(U16)
