@@ -1,0 +1,143 @@
+"""Rows for reading and writing the elements that indices point to, and for finding and sorting."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from rushlight.tensors import dtypes
+from rushlight.testing._table.families import (
+    along,
+    on_rows,
+)
+from rushlight.testing._table.prims import gather, gathers, scatter, scatters
+from rushlight.testing._table.row import (
+    SUMMED,
+    Array,
+    Generator,
+    Make,
+    Row,
+    Samples,
+    call,
+)
+
+_OUT_OF_RANGE = IndexError, RuntimeError
+
+
+def _gathers(make: Make) -> Samples:
+    yield from gathers(make)
+    yield call(make(), 0, np.array(0))
+    yield call(make(3, 5), -1, make.indices(5, 2, 2).astype(np.int32))
+    yield call(make(3, 5), 1, make.indices(5, 4, 2)).raises(RuntimeError)
+    yield call(make(3), 0, make(2, dtype=dtypes.float32)).raises(RuntimeError)
+
+
+def _scatters(duplicates: bool) -> Generator:
+    def samples(make: Make) -> Samples:
+        yield from scatters(make, duplicates=duplicates)
+        yield call(make(), 0, np.array(0), make())
+        yield call(make(3, 5), -1, np.array([[4, 0]]), make(2, 3))
+        if not duplicates:
+            yield call(make(3, 5), 1, make.indices(5, 3, 4), make.number)
+        elif make.is_float:  # a half-precision sum of ones would stall
+            yield call(make.of([0]), 0, np.zeros(4096, np.int64), make.of(np.ones(4096)))
+        yield call(make(3), 0, np.array([0, 1]), make(1)).raises(RuntimeError)
+
+    return samples
+
+
+def _selections(make: Make) -> Samples:
+    yield from [call(make(3, 5), dim, make.indices(3, 4)) for dim in (0, -1)]
+    yield from [call(make(3, 5), 1, np.array(2)), call(make(3, 5), 0, make.indices(3, 0))]
+    yield from [call(make(0, 5), 1, make.indices(5, 2)), call(make(), 0, np.array([0]))]
+    yield from [call(make(3), 0, np.array([n])).raises(_OUT_OF_RANGE).reading() for n in (3, -1)]
+    yield call(make(3), 0, make.indices(3, 2, 2)).raises(IndexError)
+
+
+def _index_select(x: Array, dim: int, index: Array) -> Array:
+    return np.take(x, index.reshape(-1), dim) if x.ndim else x
+
+
+def _embeddings(make: Make) -> Samples:
+    yield from [call(make(4, 5), make.indices(4, *shape)) for shape in ((2, 3), (), (0,))]
+    yield call(make(3, 1), np.array([0, 1, 2, 2]), 1).with_gradient([[1], [0], [2]])
+    yield from [call(make(3, 2), np.array([n])).raises(IndexError).reading() for n in (3, -1)]
+    yield call(make(3), np.array([0])).raises(RuntimeError)
+
+
+def _masked_fills(make: Make) -> Samples:
+    yield call(make(3, 5), make.mask(3, 5), make.number)
+    yield call(make(3, 5), make.mask(5), make())
+    yield from [call(make(*shape), make.mask(*shape), make.number) for shape in ((), (0,), (67,))]
+    if make.is_float:
+        yield call(make(5), make.mask(3, 5), -math.inf)
+    yield call(make(3), make.indices(2, 3), make.number).raises(RuntimeError)
+
+
+def _masked_selects(make: Make) -> Samples:
+    pairs = [((3, 5), (3, 5)), ((5,), (3, 1)), ((), ()), ((0,), (0,))]
+    yield from [call(make(*shape), make.mask(*mask)) for shape, mask in pairs]
+    yield call(make(3), make.indices(2, 3)).raises(RuntimeError)
+
+
+def _masked_select(x: Array, mask: Array) -> Array:
+    x, mask = np.broadcast_arrays(x, mask)
+    return x[mask]
+
+
+def _nonzeros(make: Make) -> Samples:
+    for shape in ((3, 5), (), (0, 3), (2, 3, 19)):
+        yield call(make.of(make.mask(*shape)))
+    yield from [call(make.of([0, 0])), call(make.edges()), call(make(3, 5), as_tuple=True)]
+
+
+def _argsort(x: Array, dim: int, descending: bool = False, stable: bool = True) -> Array:
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks if descending else ranks, dim, kind="stable")
+
+
+def _sort(x: Array, dim: int, descending: bool = False, stable: bool = True) -> tuple[Array, Array]:
+    order = _argsort(x, dim, descending)
+    return np.take_along_axis(x, order, dim), order
+
+
+def _sorts(make: Make) -> Samples:
+    for sample in along()(make):
+        yield replace(sample, kwargs={"dim": sample.args[1], "stable": True}, args=sample.args[:1])
+    yield call(np.tile(make.edges(), 3), descending=True, stable=True)
+    yield call(make(3, 5), dim=0, descending=True, stable=True)
+    yield call(make(3, 0))
+
+
+def _topk(x: Array, k: int, dim: int = -1, largest: bool = True) -> tuple[Array, ...]:
+    pair = on_rows(_sort)(x, dim, largest)
+    return tuple([np.take(each, range(k), dim) if x.ndim else each for each in pair])
+
+
+def _topks(make: Make) -> Samples:
+    yield from [call(make(3, 5), 2), call(make(5, 3), 5, 0, largest=False), call(make(3), 0)]
+    yield from [call(make(), 1), call(make.edges(), 3), call(make(3), 4).raises(RuntimeError)]
+
+
+ROWS = [
+    Row("gather", gather, _gathers),
+    Row("scatter", scatter, _scatters(duplicates=False)),
+    Row("scatter_", scatter, _scatters(duplicates=False)),
+    Row("scatter_add", partial(scatter, how="add"), _scatters(duplicates=True), tolerance=SUMMED),
+    Row("index_select", _index_select, _selections),
+    Row("embedding", lambda weight, indices, padding_idx=-1: weight[indices], _embeddings),
+    Row("masked_fill", lambda x, mask, value: np.where(mask, value, x), _masked_fills),
+    Row("masked_select", _masked_select, _masked_selects, needs_data=True),
+    Row(
+        "nonzero",
+        lambda x, as_tuple=False: np.nonzero(x) if as_tuple else np.argwhere(x),
+        _nonzeros,
+        needs_data=True,
+    ),
+    Row("argsort", on_rows(_argsort), _sorts),
+    Row("sort", on_rows(_sort), _sorts),
+    Row("topk", _topk, _topks),
+]
