@@ -2,13 +2,14 @@
 
 import builtins as _builtins
 import importlib as _importlib
-from typing import Any as _Any
+import typing as _typing
 
 import rushlight.dispatch.plugins  # installs the loader of devices
-from rushlight import autograd, ops, random, return_types
+from rushlight import autograd, random, return_types
 from rushlight._threads import get_num_threads, set_num_threads
 from rushlight.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from rushlight.ops import _declare, _forms
+from rushlight.ops._namespaces import namespaces as ops
 from rushlight.random import Generator, default_generator, initial_seed, manual_seed, seed
 from rushlight.tensors.devices import device, get_default_device, set_default_device
 from rushlight.tensors.dtypes import (
@@ -51,12 +52,15 @@ del rushlight
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 inf, nan = _builtins.float("inf"), _builtins.float("nan")
 
+if _typing.TYPE_CHECKING:
+    from rushlight import func, library, nn, optim, overrides, plugin, testing, utils
+
 # Loaded on first use: submodules, and names that live in one.
-_SUBMODULES = ("func", "nn", "optim", "plugin", "testing")
-_BORROWED = {"vmap": "func", "set_printoptions": "_printing"}
+_SUBMODULES = ("_C", "func", "library", "nn", "optim", "overrides", "plugin", "testing", "utils")
+_BORROWED = {"vmap": "func", "set_printoptions": "_printing", "summary": "_summary"}
 
 
-def __getattr__(name: str) -> _Any:
+def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"rushlight.{name}")
     if name in _BORROWED:

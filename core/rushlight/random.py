@@ -7,15 +7,20 @@ import os
 import threading
 from typing import Any, Self
 
+from rushlight._locks import forksafe_lock
 from rushlight.tensors import devices
 
 __all__ = ["Generator", "default_generator", "initial_seed", "manual_seed", "seed"]
 
 _SPAN = 1 << 64
-_lock = threading.Lock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_lock = forksafe_lock()
+
+
+class _Batching(threading.local):
+    depth = 0  # of the calls of vmap that are running
+
+
+_batching = _Batching()
 
 
 class Generator:
@@ -45,6 +50,10 @@ class Generator:
 
     def _draw(self) -> tuple[int, int]:
         """The key and the counter, as int64, for one tensor of random numbers."""
+        if _batching.depth:
+            raise RuntimeError(
+                "vmap: every sample would get the same random numbers; draw them outside"
+            )
         with _lock:
             self._draws += 1
             return self._seed - _SPAN * (self._seed >= _SPAN // 2), self._draws - 1

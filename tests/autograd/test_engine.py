@@ -142,3 +142,25 @@ def test_grad_mode_nests_decorates_and_belongs_to_one_thread():
             assert (x * 2).requires_grad
         assert not (x * 2).requires_grad
     assert [(inside, rl.is_grad_enabled()) for inside in doubles()] == [(False, True)]
+
+
+def test_threads_that_share_a_leaf_lose_no_gradient():
+    w = rl.ones(2**19, requires_grad=True)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: (w * 1.0).sum().backward(), range(200)))
+    assert w.grad.min().item() == 200
+
+
+def test_new_data_does_not_mix_with_old_graphs_or_views():
+    x = rl.ones(5, requires_grad=True)
+    loss, tail = (x * 2).sum(), x[2:]
+    x.data = rl.ones(1)
+    with pytest.raises(RuntimeError, match="has been given data"):
+        loss.backward()
+    with rl.no_grad():
+        x.add_(1)
+    assert tail.requires_grad and tail.tolist() == [1, 1, 1]
+    loss = x * 3
+    x.data = x.data.double()
+    loss.backward()
+    assert (x.grad.item(), x.grad.dtype) == (3, rl.float64)

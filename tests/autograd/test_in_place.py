@@ -117,3 +117,12 @@ def test_writes_that_autograd_cannot_follow_are_refused_before_they_happen():
         with pytest.raises(RuntimeError, match=message):
             target.add_(1)
     assert x.tolist() == y.tolist() == [1] * 4
+
+
+def test_a_view_made_without_grad_does_not_drop_its_bases_new_history():
+    base = rl.zeros(2, 2)
+    with rl.no_grad():
+        row = base[0]
+    base.copy_(rl.ones(2, 2, requires_grad=True))
+    with pytest.raises(RuntimeError, match="no_grad mode"):
+        row.sum()

@@ -2,6 +2,7 @@
 
 import weakref
 
+import numpy as np
 import pytest
 
 import rushlight as rl
@@ -93,3 +94,16 @@ def test_a_kernel_that_calls_operators_is_not_recorded_twice(install_device):
     x = rl.zeros(2, device=install_device("nested", device_with(register)), requires_grad=True)
     y = x.exp()
     assert (y.tolist(), y.grad_fn.name(), y._version) == ([1, 1], "ExpBackward0", 0)
+
+
+def test_a_plan_is_never_replayed_with_look_alike_arguments():
+    size = (np.int16(250),)
+    rl.empty(70_000)[:1].as_strided(size, size)
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        rl.empty(1)[:1].as_strided(size, size)
+    x = rl.ones(300)
+    assert [len(x.chunk(np.uint8(2))) for _ in range(2)] == [2, 2]
+    rl.zeros(2), x.view(150, 2).transpose(0, 1)
+    for call in (lambda: rl.zeros(2.0), lambda: x.view(150, 2).transpose(False, True)):
+        with pytest.raises(TypeError, match="must be"):
+            call()

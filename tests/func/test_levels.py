@@ -69,3 +69,25 @@ def test_what_a_transform_cannot_do_is_an_error_and_never_a_wrong_answer():
         vmap(rl.add)(x, rl.ones(4))
     with pytest.raises(RuntimeError, match="0-dim"):
         grad(rl.exp)(x)
+
+
+def test_writes_are_noticed_across_wrappers():
+    def changes_a_constant(x):
+        constant = rl.ones(2)
+        y = x * constant
+        constant.add_(1)
+        return y.sum()
+
+    def squares_in_place(x):
+        y = x * 1
+        return y.mul_(y[...]).sum()
+
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        grad(changes_a_constant)(rl.ones(2))
+    assert grad(squares_in_place)(rl.tensor([2.0, 3.0])).tolist() == [4, 6]
+
+
+def test_samples_never_share_a_random_draw():
+    with pytest.raises(RuntimeError, match="same random numbers"):
+        vmap(lambda x: x + rl.randn(()))(rl.zeros(3))
+    assert rl.randn(3).shape == (3,)

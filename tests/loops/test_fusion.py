@@ -7,8 +7,8 @@ import rushlight as rl
 import rushlight_cpu_llvm as cpu
 from rushlight import plugin
 from rushlight.loops.iteration import plan_geometry
-from rushlight.ops import _loop
-from rushlight.ops._families import pointwise
+from rushlight.ops import _loop, prims
+from rushlight.ops._families import pointwise, rowwise
 
 F = rl.nn.functional
 
@@ -21,6 +21,17 @@ def softsign(self):
 @pointwise("tests::reads_size(Tensor self) -> Tensor")
 def reads_size(self):
     return self / self.shape[0]
+
+
+@rowwise("tests::wrong_dim(Tensor self, int dim) -> Tensor")
+def wrong_dim(self):
+    return self - self.sum(0, keepdim=True)
+
+
+@rowwise("tests::checks_aside(Tensor self, int dim) -> Tensor")
+def checks_aside(self, dim):
+    prims.check(self, self >= 0, "ValueError", "negative")
+    return self.sum(dim, keepdim=True)
 
 
 @pytest.fixture
@@ -126,3 +137,14 @@ def test_dimensions_are_ordered_by_stride_and_merged_where_all_operands_allow():
     assert (biased.parallel, biased.strides) == ((6, 4), ((4, 1), (0, 1)))
     columns = plan_geometry((2, 3, 4), (0, 1), [(0, 0, 1), (12, 4, 1)])
     assert (columns.parallel, columns.swept, columns.strides) == ((4,), (6,), ((1, 0), (1, 4)))
+
+
+def test_a_body_means_the_same_fused_or_not(device):
+    with pytest.raises(RuntimeError, match="only along its own dim"):
+        wrong_dim(rl.ones(2, 3, device=device), 1)
+    with pytest.raises(ValueError, match="negative"):
+        checks_aside(rl.tensor([[1.0, -1.0]], device=device), 1)
+
+
+def test_an_empty_row_costs_nothing_however_long_its_other_dimensions():
+    assert rl.empty(2**40, 0, 2).sum((0, 1)).tolist() == [0, 0]

@@ -51,9 +51,13 @@ def test_what_cannot_be_shared_is_refused(array, error):
         rl.from_numpy(array)
 
 
-def test_borrowed_memory_cannot_grow():
-    with pytest.raises(RuntimeError, match="borrowed"):
-        rl.from_numpy(np.zeros(2)).resize_(3)
+def test_memory_that_numpy_shares_cannot_grow():
+    lender = rl.ones(2).resize_(3)
+    array = lender.numpy()
+    for tensor in (rl.from_numpy(np.zeros(2)), lender):
+        with pytest.raises(RuntimeError, match="NumPy shares"):
+            tensor.resize_(4)
+    assert array[:2].tolist() == [1, 1]
 
 
 @pytest.mark.parametrize(

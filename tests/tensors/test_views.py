@@ -111,3 +111,9 @@ def test_offsets_are_64_bit():
     sparse = x[3 :: 2**29]
     sparse.copy_(rl.tensor([1, 2, 3, 4, 5]))
     assert sparse.mul_(3).sum().item() == 45 and x[2**31 + 3].item() == 15
+
+
+def test_a_column_can_be_scattered_into_its_neighbour(device):
+    x = rl.arange(6, device=device).view(3, 2)
+    x[[2, 1, 0], 0] = x[:, 1]
+    assert x.tolist() == [[5, 1], [3, 3], [1, 5]]

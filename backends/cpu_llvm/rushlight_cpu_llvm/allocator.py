@@ -1,54 +1,61 @@
 """Host memory, with a bounded cache of large blocks.
 
 Fresh pages cost a fault each, which is several times the cost of filling them. A training step asks
-for the same sizes again and again, so freed blocks are kept for it.
+for the same sizes again and again, so freed blocks are kept for it. One size keeps at most half of
+``CACHE_BYTES``, and the whole cache is cut back to ``CACHE_BYTES`` before any new block is made.
 """
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import functools
-import mmap
+import weakref
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 SMALL_BYTES = 8192  # up to here a bytearray is quicker, though it is zeroed
 CACHE_BYTES = 1 << 30
 _ALIGNMENT = 64
-_HUGE_PAGE_BYTES = 2 << 20
 
-_libc = ctypes.PyDLL(None)  # keeps the GIL: these calls are short
-_libc.malloc.restype = ctypes.c_void_p
-_libc.malloc.argtypes = [ctypes.c_size_t]
-_libc.free.argtypes = [ctypes.c_void_p]
-_libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+class _Ticket(weakref.ref[Any]):
+    """Owns a block's memory, and is handed to its bin when the block dies.
+
+    No Python runs on that path, as it would in ``__del__``, where a Ctrl-C would be lost.
+    """
+
+    __slots__ = ("memory",)
+    memory: tuple[Any, int]  # an array, and the first aligned address in it
 
 
 class _Bin:
-    """The free blocks of one size. Each step on a deque is atomic, so no lock is needed, which a
-    finalizer could not safely take.
-    """
+    """The free blocks of one size. Each step on a deque is atomic, so there is no lock."""
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self.free: collections.deque[int] = collections.deque()
-        release = self.free.append
-
-        def __del__(block: Any) -> None:
-            release(block.origin)
-
+        self.free: collections.deque[_Ticket] = collections.deque(maxlen=CACHE_BYTES // 2 // size)
+        self._release = self.free.append
         # A ctypes array is a buffer that NumPy arrays and memoryviews keep alive.
-        members = {"__slots__": ("origin",), "__del__": __del__}
-        self._block_at = type("Block", (ctypes.c_ubyte * size,), members).from_address  # type: ignore[attr-defined]
+        members = {
+            "__slots__": ("__weakref__", "ticket"),
+            "_type_": ctypes.c_ubyte,
+            "_length_": size,
+        }
+        block: Any = type("Block", (ctypes.Array,), members)
+        self._block_at = block.from_address
 
     def allocate(self) -> Any:
         try:
-            origin = self.free.pop()
+            memory = self.free.pop().memory
         except IndexError:
-            origin = _grow(self.size)
-        block = self._block_at(origin + -origin % _ALIGNMENT)
-        block.origin = origin
+            memory = _grow(self.size)
+        block = self._block_at(memory[1])
+        block.ticket = ticket = _Ticket(block, self._release)
+        ticket.memory = memory
         return block
 
 
@@ -63,26 +70,21 @@ def trim(keep: int) -> None:
     """Give the system back all but ``keep`` bytes of the cache, largest blocks first."""
     excess = cached_bytes() - keep
     for size in sorted(_bins, reverse=True) if excess > 0 else ():
-        while excess > 0:
-            try:
-                _libc.free(_bins[size].free.popleft())
-            except IndexError:
-                break
-            excess -= size
+        with contextlib.suppress(IndexError):
+            while excess > 0:
+                _bins[size].free.popleft()
+                excess -= size
 
 
-def _grow(size: int) -> int:
-    # Only growing can raise the footprint, so this is where the cache is held to its bound.
+def _grow(size: int) -> tuple[Any, int]:
     trim(max(CACHE_BYTES - size, 0))
-    origin = _libc.malloc(size + _ALIGNMENT)
-    if origin is None:
+    try:
+        array = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages where they pay
+    except MemoryError:
         trim(0)
-        origin = _libc.malloc(size + _ALIGNMENT)
-    if origin is None:
-        raise MemoryError
-    if size >= 2 * _HUGE_PAGE_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
-        _libc.madvise(origin + -origin % mmap.PAGESIZE, size - mmap.PAGESIZE, mmap.MADV_HUGEPAGE)
-    return origin  # type: ignore[no-any-return]
+        array = np.empty(size + _ALIGNMENT, np.uint8)
+    start = array.ctypes.data
+    return array, start + -start % _ALIGNMENT
 
 
 def _refuse() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rushlight import Tensor
-from rushlight.plugin import broadcast_strides, memory
+from rushlight.plugin import broadcast_strides, dense_strides, memory
 from rushlight_cpu_llvm.elements import name_of
 from rushlight_cpu_llvm.gemm import plan_gemm
 
@@ -18,19 +18,12 @@ Fill = Callable[..., Any]
 _STRUCT_CODES = {"bool": "?", "int32": "i", "int64": "q", "float32": "f", "float64": "d"}
 
 
-def _dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    strides = [1]
-    for size in shape[:0:-1]:
-        strides.append(strides[-1] * size)
-    return tuple(strides[::-1])
-
-
 def plan_matmul(left: Tensor, right: Tensor) -> Fill | None:
     *batch, m, k = left.shape
     shape = (*batch, m, right.shape[-1])
     if 0 in shape:
         return lambda *args: None
-    strides = _dense_strides(shape), left.stride(), right.stride()
+    strides = dense_strides(shape), left.stride(), right.stride()
     launch = plan_gemm(name_of(left.dtype), tuple(batch), m, shape[-1], k, *strides)
     return lambda out, left, right: launch(*memory(out), *memory(left), *memory(right))
 
@@ -42,7 +35,7 @@ def plan_linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Fill | No
     if len(shape) < 2 or 0 in shape:
         return None
     batch = shape[:-2]
-    strides = [_dense_strides(shape), input.stride(), (0,) * len(batch) + weight.stride()[::-1]]
+    strides = [dense_strides(shape), input.stride(), (0,) * len(batch) + weight.stride()[::-1]]
     if bias is not None:
         strides.append(broadcast_strides(tuple(bias.shape), bias.stride(), shape))
     launch = plan_gemm(name_of(input.dtype), batch, shape[-2], n, k, *strides)

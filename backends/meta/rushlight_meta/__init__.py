@@ -31,6 +31,11 @@ def _compute_nothing(*args: Any) -> None:
     pass
 
 
+def _fall_back(name: str, *args: Any) -> None:
+    if not name.startswith("prims."):  # a custom operator, which has no shape rule
+        raise NotImplementedError(f"{name}: to run on meta, it needs library.register_fake")
+
+
 def _refuse_item(self: Any) -> NoReturn:
     raise RuntimeError("item: a meta tensor has no value")
 
@@ -46,7 +51,7 @@ def rushlight_device() -> plugin.DeviceInfo:
 
 @plugin.hookimpl
 def rushlight_register(registry: plugin.Registry) -> None:
-    registry.fallback(_compute_nothing)
+    registry.fallback(_fall_back)
     # Without a kernel the first would read values, and the others run a long series.
     for name in ("check", "erf", "erfc"):
         registry.kernel(f"prims.{name}", _compute_nothing)

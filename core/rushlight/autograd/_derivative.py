@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rushlight.autograd._node import Gradients, Node, attach, detached
+from rushlight.autograd._node import Gradients, Node, attach, check_version, detached, freed
 from rushlight.dispatch.operator import Operator
 from rushlight.dispatch.schema import Schema
 from rushlight.dispatch.state import local
@@ -119,17 +119,10 @@ class OperatorNode(Node):
 
     def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
         if self.saved is None:
-            raise RuntimeError(
-                f"{self.name()}: trying to backward through the graph a second time, but its "
-                "saved tensors were freed; pass retain_graph=True to the first call"
-            )
+            raise freed(self)
         for tensor, version in self.versions:
             if tensor._counter[0] != version:
-                raise RuntimeError(
-                    f"{self.name()}: a tensor {tensor._impl} that is needed for the gradient has "
-                    f"been modified by an inplace operation: it is at version "
-                    f"{tensor._counter[0]}, and was saved at {version}; change a clone instead"
-                )
+                check_version(self, tensor, version)
         values: list[Any] = [gradients[0], gradients, None, *self.saved]
         if self.recipe.results and local.state.grad_enabled:
             self._reattach_results(values)

@@ -198,7 +198,7 @@ def _run(
     reached: dict[Node, Gradients] = {node: [None] * len(node.results) for node, _ in targets or ()}
     frontier, outer = _Frontier(), local.state
     try:
-        local.state = outer.with_grad[bool(create_graph)]
+        local.state = outer.for_backward[bool(create_graph)]
         for edge, seed in roots:
             frontier.send(edge, seed)
         while frontier.heap:

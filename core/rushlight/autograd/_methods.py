@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.autograd import _engine
-from rushlight.autograd._node import AccumulateGrad, Node, attach, tracked, untracked
+from rushlight.autograd._node import AccumulateGrad, Node, attach, detached, tracked, untracked
 from rushlight.autograd._views import edge_of
-from rushlight.tensors.tensor import Tensor, assemble, method
+from rushlight.tensors.tensor import Tensor, method
 
 
 def _attribute(
@@ -72,6 +72,8 @@ def _set_grad(self: Tensor, gradient: Tensor | None) -> None:
     if gradient is not None:
         if not isinstance(gradient, Tensor):
             raise TypeError(f"grad must be a tensor or None, got {type(gradient).__name__}")
+        if gradient is self:
+            raise RuntimeError("a tensor cannot be its own grad")
         have, want = gradient._impl, self._impl
         if (have.shape, have.dtype, have.device) != (want.shape, want.dtype, want.device):
             raise RuntimeError(
@@ -92,19 +94,29 @@ def grad(self: Tensor) -> Tensor | None:
 def _set_data(self: Tensor, source: Tensor) -> None:
     if not isinstance(source, Tensor):
         raise TypeError(f"data must be a tensor, got {type(source).__name__}")
-    edge, impl = edge_of(self), untracked(source._impl)
+    edge, old, storage = edge_of(self), self._impl, source.untyped_storage()
+    impl = untracked(source._impl)
     if edge is not None and not impl.dtype.is_floating_point:
         raise RuntimeError(f"the data of a tensor that requires grad cannot be {impl.dtype}")
+    changes = (impl.shape, impl.dtype, impl.device) != (old.shape, old.dtype, old.device)
+    if changes and not self.is_leaf:
+        raise RuntimeError(f"a tensor {old} that has a history cannot be given the data {impl}")
+    impl = impl.with_keys(impl.keys | self._class_keys)
     self._impl = impl if edge is None else tracked(impl)
-    self._storage, self._offset, self._view = source.untyped_storage(), source._offset, None
-    if edge is not None and self.is_leaf:
-        edge[0].results = (impl,)
+    self._storage, self._offset, self._view = storage, source._offset, None
+    self._counter = self._counter.copy()  # its old views no longer show its memory
+    if changes:  # the graphs recorded so far are for another tensor
+        self.__dict__.pop("_frozen_node", None)
+        if edge is not None:
+            attach(self, AccumulateGrad(self))
 
 
 @_attribute(_set_data)
 def data(self: Tensor) -> Tensor:
     """The same memory with no history. Unlike with ``detach``, autograd misses writes to it."""
-    return assemble(untracked(self._impl), self._storage, self._offset)
+    alias = detached(self)
+    alias._counter = [0]
+    return alias
 
 
 @method

@@ -8,7 +8,8 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.dispatch.keys import AUTOGRAD
+from rushlight._locks import forksafe_lock
+from rushlight.dispatch.keys import AUTOGRAD, PYTHON
 from rushlight.dispatch.state import local
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor, allocator, assemble
@@ -18,6 +19,7 @@ Edge = tuple["Node", int]
 Gradients = list[Any]  # of tensors and Nones
 
 clock = itertools.count()
+_accumulating = forksafe_lock()
 
 
 class Node:
@@ -64,28 +66,37 @@ class AccumulateGrad(Node):
 
     def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
         leaf = self._leaf()
-        if leaf is not None and leaf._edge is not None and leaf._edge[0] is self:
+        if leaf is None or leaf._edge is None:
+            return ()
+        if leaf._edge[0] is self:
             accumulate(leaf, gradients)
+        elif leaf.is_leaf and leaf._impl.shape == self.results[0].shape:  # moved by Module.to
+            accumulate(leaf, [gradients.pop().to(leaf.device, leaf.dtype)])
+        elif leaf.is_leaf:
+            raise RuntimeError(
+                f"a leaf was {self.results[0]} in the forward, and has been given data {leaf._impl}"
+            )
         return ()
 
 
 def accumulate(tensor: Tensor, gradients: Gradients) -> None:
     """Pop the one gradient from the list, and add it to ``tensor.grad``."""
-    existing = tensor._grad
-    if local.state.grad_enabled:  # create_graph: the sum is part of the new graph
-        gradient = gradients.pop()
-        total = gradient.clone() if existing is None else existing + gradient
-    elif existing is not None:
-        total = existing.add_(gradients.pop())
-    else:
-        total = _owned(detached(gradients.pop()), tensor._impl)
-    tensor.__dict__["_grad"] = total
+    with _accumulating:  # several threads may be sending to one leaf
+        existing = tensor._grad
+        if local.state.grad_enabled:  # create_graph: the sum is part of the new graph
+            gradient = gradients.pop()
+            total = gradient.clone() if existing is None else existing + gradient
+        elif existing is not None:
+            total = existing.add_(gradients.pop())
+        else:
+            total = _owned(detached(gradients.pop()), tensor._impl)
+        tensor.__dict__["_grad"] = total
 
 
 def _owned(gradient: Tensor, like: TensorImpl) -> Tensor:
     """A tensor laid out like the leaf that shares memory with no other: this one, if it can be."""
     impl = gradient._impl
-    if impl.level:
+    if impl.level or PYTHON in impl.keys:
         return gradient.clone()
     laid_out = impl.is_contiguous if like.is_contiguous else impl.strides == like.strides
     # The two references are the gradient's own and the argument.
@@ -93,6 +104,22 @@ def _owned(gradient: Tensor, like: TensorImpl) -> Tensor:
         return gradient
     fresh = allocator(TensorImpl.dense(impl.shape, impl.dtype, impl.device, like.order))()
     return fresh.copy_(gradient)
+
+
+def freed(node: Node) -> RuntimeError:
+    return RuntimeError(
+        f"{node.name()}: trying to backward through the graph a second time, but its saved "
+        "tensors were freed; pass retain_graph=True to the first call"
+    )
+
+
+def check_version(node: Node, saved: Tensor, version: int) -> None:
+    if saved._counter[0] != version:
+        raise RuntimeError(
+            f"{node.name()}: a tensor {saved._impl} that is needed for the gradient has been "
+            f"modified by an inplace operation: it is at version {saved._counter[0]}, and was "
+            f"saved at {version}; change a clone instead"
+        )
 
 
 def tracked(impl: TensorImpl) -> TensorImpl:
@@ -113,4 +140,19 @@ def attach(tensor: Tensor, node: Node, slot: int = 0) -> None:
 
 def detached(tensor: Tensor) -> Tensor:
     """The same memory and version, with no history."""
-    return assemble(untracked(tensor._impl), tensor._storage, tensor._offset, tensor._counter)
+    return twin(tensor, untracked(tensor._impl))
+
+
+def twin(tensor: Tensor, impl: TensorImpl) -> Tensor:
+    """Another object for the same value, with no history, that can stand in for the tensor."""
+    if PYTHON not in impl.keys:
+        return assemble(impl, tensor._storage, tensor._offset, tensor._counter)
+    # The value of a subclass with __torch_dispatch__ may be in its attributes.
+    other = assemble(impl, tensor._storage, tensor._offset, tensor._counter, type(tensor))
+    for name, value in object.__getstate__(tensor)[1].items():  # type: ignore[index]
+        if name not in Tensor.__slots__:
+            setattr(other, name, value)
+    other.__dict__.update(
+        {k: v for k, v in vars(tensor).items() if k not in ("_grad", "_frozen_node")}
+    )
+    return other

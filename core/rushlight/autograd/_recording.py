@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.autograd._derivative import CONSTANT, Derivative, Recipe, recipe
-from rushlight.autograd._node import Edge, Node, attach, clock
+from rushlight.autograd._node import Edge, Node, attach, clock, twin
 from rushlight.autograd._views import check_writable, edge_of, is_composite_view, rebase
 from rushlight.dispatch.keys import AUTOGRAD, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, redispatch, tensors_in
-from rushlight.tensors.tensor import Tensor, assemble
+from rushlight.tensors.tensor import Tensor
 
 _new = object.__new__
 
@@ -52,10 +52,10 @@ def _decomposing(op: Operator, keys: DispatchKeySet) -> Plan:
     def run(*args: Any) -> Any:
         if any(edge_of(tensor) for tensor in tensors_in(args)):
             if op.decomposition is None:
-                raise RuntimeError(f"{op}: this operator has no derivative; use it under no_grad")
+                raise RuntimeError(f"{op.qualified_name} has no derivative; use it under no_grad")
             return op.decomposition(*args)
-        for position in op.schema.written:
-            check_writable(op.name, args[position], recording=False)
+        for tensor in tensors_in([args[position] for position in op.schema.written]):
+            check_writable(op.name, tensor, recording=False)
         if not below:
             below.append(redispatch(op, keys, args))
         return below[0](*args)
@@ -120,7 +120,7 @@ def _make_node(
         saved.append([x._impl for x in value] if value.__class__ is tuple else value._impl)
     for slot in recipe.results:
         result = results[slot]
-        saved.append(assemble(result._impl, result._storage, result._offset, result._counter))
+        saved.append(twin(result, result._impl))
     for place in recipe.tensors:
         value = saved[place]
         if isinstance(value, Tensor):
@@ -161,8 +161,11 @@ def _recording_in_place(name: str, below: Plan, gather: Gather, recipe_for: Reci
         if recipe is None or not target._impl.dtype.is_floating_point:
             return below(*args)
         for position in recipe.arguments:  # the formulas need what is about to be overwritten
-            if getattr(args[position], "_storage", None) is target._storage:
-                args[position] = args[position].clone()
+            saved = args[position]
+            if isinstance(saved, Tensor) and (
+                saved._counter is target._counter or saved._storage is target._storage
+            ):
+                args[position] = saved.clone()
         below(target, *rest)
         node = _make_node(recipe, edges, args, (target,))
         node.results = (target._impl,)

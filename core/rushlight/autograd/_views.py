@@ -13,7 +13,7 @@ from typing import Any
 from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, attach, tracked
 from rushlight.dispatch import state
 from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, DispatchKeySet, Plan
-from rushlight.dispatch.operator import Operator, redispatch
+from rushlight.dispatch.operator import Operator, redispatch, tensors_in
 from rushlight.tensors.tensor import Tensor
 
 
@@ -49,7 +49,12 @@ def _counting(below: Plan, written: tuple[int, ...]) -> Plan:
     def run(*args: Any) -> Any:
         result = below(*args)
         for position in written:
-            args[position]._counter[0] += 1
+            target = args[position]
+            if isinstance(target, Tensor):
+                target._counter[0] += 1
+            else:  # a list, or None
+                for tensor in tensors_in((target,)):
+                    tensor._counter[0] += 1
         return result
 
     return run
@@ -82,7 +87,15 @@ def edge_of(tensor: Tensor) -> Edge | None:
     link = tensor._view
     if link is not None and link[1] != tensor._counter[0]:
         base, _, origin = link
-        if base._edge is not None and origin is not Origin.NO_GRAD:
+        if base._edge is not None and origin is Origin.NO_GRAD:
+            if not state.local.state.grad_enabled:
+                return tensor._edge
+            if not isinstance(base._edge[0], AccumulateGrad):
+                raise RuntimeError(
+                    "a view was made in no_grad mode, and its base, which has a history, has been "
+                    "written since; detach() or clone() the view when it is made"
+                )
+        elif base._edge is not None and base._counter is tensor._counter:  # else its data was set
             with state.using(state.DEFAULT):
                 impl = tensor._impl
                 tensor._edge = base.as_strided(impl.shape, impl.strides, tensor._offset)._edge
@@ -106,13 +119,13 @@ def check_writable(name: str, tensor: Tensor, recording: bool) -> None:
         )
 
 
-def rebase(tensor: Tensor, node: Node) -> None:
+def rebase(tensor: Tensor, node: Node, slot: int = 0) -> None:
     """Make ``node``, which has just written the tensor, its history and that of its base."""
     if tensor._view is None:
-        attach(tensor, node)
+        attach(tensor, node, slot)
     else:
         base = tensor._view[0]
-        attach(base, CopySlices(base, tensor, node))
+        attach(base, CopySlices(base, tensor, (node, slot)))
 
 
 class CopySlices(Node):
@@ -120,8 +133,8 @@ class CopySlices(Node):
 
     __slots__ = ("_offset", "_part")
 
-    def __init__(self, base: Tensor, view: Tensor, writer: Node) -> None:
-        super().__init__((base._edge, (writer, 0)), (base._impl,))
+    def __init__(self, base: Tensor, view: Tensor, writer: Edge) -> None:
+        super().__init__((base._edge, writer), (base._impl,))
         self._part, self._offset = view._impl, view._offset - base._offset
 
     def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:

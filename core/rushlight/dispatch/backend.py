@@ -9,6 +9,7 @@ from typing import Any
 from rushlight.dispatch.keys import BACKEND_SELECT, DEVICE, DispatchKey, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tensors_in
 from rushlight.dispatch.state import below_layers
+from rushlight.tensors import dtypes
 from rushlight.tensors.devices import CPU, device
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import DeviceType, device_types
@@ -16,6 +17,10 @@ from rushlight.tensors.tensor import Tensor, allocator
 
 #: A device's planner for one operator: from example arguments to a plan, or to None to decline.
 KernelPlanner = Callable[[Operator, tuple[Any, ...]], Plan | None]
+
+#: In an operator's ``library_kernels``, the entries for every device with data, and without.
+ANY_DEVICE, FAKE = "any device", "fake"
+library_fallbacks: dict[str, KernelPlanner] = {}
 
 
 @dataclass(eq=False)
@@ -31,38 +36,59 @@ class Backend(DeviceType):
         self.key.planner = self._plan
         self.keys = frozenset({self.key})
 
+    def sources(self, op: Operator) -> dict[str, KernelPlanner]:
+        """The ways to run an operator here, in the order that they are tried, by description."""
+        library = op.library_kernels
+        shared = library.get(ANY_DEVICE if self.runtime.holds_data else FAKE)
+        found = {
+            "a library's kernel": library.get(self.name) or shared,
+            "its own kernel": self._guarded(self.kernels.get(op)),
+            "the core's plan": self._generic if op.generic else None,
+            "the decomposition": _decompose if op.decomposition else None,
+            "a library's fallback": self._guarded(library_fallbacks.get(self.name)),
+            "its fallback": self._guarded(self.fallback),
+        }
+        return {source: planner for source, planner in found.items() if planner is not None}
+
     def _plan(self, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
-        plan = None
-        if op in self.kernels:
-            plan = self._guarded(op, self.kernels[op](op, args))
-        if plan is None and op.generic is not None:
-            plan = op.generic(self, args)
-        if plan is None and op.decomposition is not None:
-            if op.shape_rule is not None:
-                op.shape_rule(*args)  # the decomposition leaves the checks to it
-            plan = below_layers(op.decomposition)
-        if plan is None and self.fallback is not None:
-            plan = self._guarded(op, self.fallback(op, args))
-        if plan is None:
-            others = [name for name, other in device_types.items() if op in _kernels(other)]
-            raise NotImplementedError(
-                f"{op}: the {self.name} device has no kernel for this operator and these "
-                f"arguments, and no fallback. It registered {len(self.kernels)} kernels and "
-                f"{'a' if self.renderer else 'no'} renderer; loaded devices with a kernel for "
-                f"it: {', '.join(others) or 'none'}"
-            )
-        return plan
+        for planner in self.sources(op).values():
+            if (plan := planner(op, args)) is not None:
+                return plan
+        others = [name for name, other in device_types.items() if op in _kernels(other)]
+        raise NotImplementedError(
+            f"{op.qualified_name}: the {self.name} device has no kernel for this operator and "
+            f"these arguments, and no fallback. It registered {len(self.kernels)} kernels and "
+            f"{'a' if self.renderer else 'no'} renderer; the operator has kernels for: "
+            f"{', '.join([*others, *op.library_kernels]) or 'no loaded device'}"
+        )
 
-    def _guarded(self, op: Operator, plan: Plan | None) -> Plan | None:
-        if plan is None or op.precondition is None or not self.runtime.holds_data:
-            return plan
-        check = below_layers(op.precondition)
+    def _generic(self, op: Operator, args: tuple[Any, ...]) -> Plan | None:
+        return None if op.generic is None else op.generic(self, args)
 
-        def run(*args: Any) -> Any:
-            check(*args)
-            return plan(*args)
+    def _guarded(self, planner: KernelPlanner | None) -> KernelPlanner | None:
+        """The planner, with each operator's precondition checked before its kernel runs."""
+        if planner is None or not self.runtime.holds_data:
+            return planner
 
-        return run
+        def guard(op: Operator, args: tuple[Any, ...]) -> Plan | None:
+            plan = planner(op, args)
+            if plan is None or op.precondition is None:
+                return plan
+            check = below_layers(op.precondition)
+
+            def run(*args: Any) -> Any:
+                check(*args)
+                return plan(*args)
+
+            return run
+
+        return guard
+
+
+def _decompose(op: Operator, args: tuple[Any, ...]) -> Plan | None:
+    if op.shape_rule is not None:
+        op.shape_rule(*args)  # the decomposition leaves the checks to it
+    return None if op.decomposition is None else below_layers(op.decomposition)
 
 
 def _kernels(loaded: DeviceType) -> dict[Operator, KernelPlanner]:
@@ -128,6 +154,13 @@ def device_of(op: Operator, args: tuple[Any, ...]) -> device:
     return found[0] if found else CPU
 
 
+def _moved(scalar: Tensor, target: device) -> Tensor:
+    dtype = scalar.dtype
+    if dtype not in device_types[target._type].dtypes:
+        dtype = dtypes.float32 if dtype.is_floating_point else dtypes.int64
+    return scalar.to(target, dtype)
+
+
 @BACKEND_SELECT.handler
 def _select_backend(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     chosen = device_of(op, args)
@@ -136,6 +169,6 @@ def _select_backend(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -
         return redispatch(op, below, args)
 
     def moved(*args: Any) -> Any:
-        return op.apply(map_tensors(lambda tensor: tensor.to(chosen), args))
+        return op.apply(map_tensors(lambda tensor: _moved(tensor, chosen), args))
 
     return below_layers(moved)

@@ -1,23 +1,26 @@
 """The function through which an operator is called: build the key, find the plan, run it.
 
 It is generated from the schema, because a loop over ``*args`` would cost more than the rest of a
-small call. For ``add`` it reads::
+small call. For ``softmax`` it reads::
 
-    def add(self, other, *, alpha=default_2):
+    def softmax(self, dim, dtype=None):
         try:
             plan = plans[
-                getattr(self, "_impl", type(self)),
-                getattr(other, "_impl", type(other)),
-                alpha is default_2 or type(alpha),
-                local.state,
+                getattr(self, "_impl", type(self)), dim, type(dim), dtype, local.state
             ]
-        except (KeyError, TypeError, AttributeError, RuntimeError):
+        except (KeyError, ...):
             plan = None
-        ...
+        if plan is None:
+            return miss(self, dim, dtype)
+        return plan(self, dim, dtype)
+
+A list of numbers is found by equality, and is then replaced by the one that the plan was made for,
+so that the plan never meets a look-alike such as NumPy integers, whose arithmetic overflows.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,24 +31,27 @@ _TEMPLATE = """\
 def {name}({parameters}):
 {preparation}
     try:
-        _plan = _plans[{key}]
+{checks}
+        {stored} = _plans[{key}]
     except (KeyError, TypeError, AttributeError, RuntimeError):  # new, or not in canonical form
         _plan = None
     if _plan is None:
         return _miss({arguments})
     return _plan({arguments})
 
-def _key({arguments}):
-    return {key}
+def _remember(_plan, {arguments}):
+    _plans[{key}] = {stored}
 """
+# Under names that no argument can shadow. gcd is only the quickest way to refuse a float.
+_SCOPE = {f"_{each.__name__}": each for each in (getattr, int, list, tuple, type, math.gcd)}
 
 
 def generate(
     schema: Schema, plans: dict[Any, Any], miss: Callable[..., Any]
-) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """The entry, and the function that gives the key for canonical arguments."""
-    scope: dict[str, Any] = {"_plans": plans, "_miss": miss, "_local": local, "_type": type}
-    parameters, preparation, key = [], [], []
+) -> tuple[Callable[..., Any], Callable[..., None]]:
+    """The entry, and the function that stores a plan for canonical arguments."""
+    scope: dict[str, Any] = {**_SCOPE, "_plans": plans, "_miss": miss, "_local": local}
+    parameters, preparation, checks, key, stored = [], [], [], [], ["_plan"]
     for index, argument in enumerate(schema.arguments):
         name, default = argument.name, f"_default_{index}"
         scope[default] = argument.default
@@ -53,29 +59,39 @@ def generate(
             parameters.append("*")
         parameters.append(name if argument.default is REQUIRED else f"{name}={default}")
         if argument.is_list:
-            preparation.append(f"    if _type({name}) is list: {name} = tuple({name})")
+            preparation.append(f"    if _type({name}) is _list: {name} = _tuple({name})")
         if argument.length:
             preparation.append(
-                f"    if _type({name}) is int: {name} = ({name},) * {argument.length}"
+                f"    if _type({name}) is _int: {name} = ({name},) * {argument.length}"
             )
+        if argument.is_list and argument.type != "Tensor":
+            stored.append(name)
+            if argument.type in ("int", "SymInt"):
+                checks.append(f"        if {name} is not None: _gcd(*{name})")
         key.append(_key_part(argument, default))
     source = _TEMPLATE.format(
         name=schema.name,
         parameters=", ".join(parameters),
         preparation="\n".join(preparation),
+        checks="\n".join(checks),
+        stored=", ".join(stored),
         key=", ".join([*key, "_local.state"]),
         arguments=", ".join(argument.name for argument in schema.arguments),
     )
     exec(compile(source, f"<rushlight {schema.name}>", "exec"), scope)
-    return scope[schema.name], scope["_key"]
+    return scope[schema.name], scope["_remember"]
 
 
 def _key_part(argument: Argument, default: str) -> str:
     name = argument.name
     if argument.type == "Tensor":
         if argument.is_list:
-            return f"_type({name}), tuple([getattr(_x, '_impl', _type(_x)) for _x in {name}])"
-        return f"getattr({name}, '_impl', _type({name}))"
+            return f"_type({name}), _tuple([_getattr(_x, '_impl', _type(_x)) for _x in {name}])"
+        return f"_getattr({name}, '_impl', _type({name}))"
+    if argument.is_list:
+        return name
     if argument.type == "Scalar" and argument.default is not REQUIRED:
         return f"{name} is {default} or _type({name})"  # so that alpha=1 can cost nothing
+    if argument.type in ("int", "bool"):
+        return f"{name}, _type({name})"
     return f"_type({name})" if argument.type in DYNAMIC else name

@@ -68,7 +68,9 @@ class CpuFallback:
         self.counts[op.qualified_name] += 1
         if op not in self._warned:
             self._warned.add(op)
-            message = f"{op} has no kernel on the {self._name} device, and runs on the CPU"
+            message = (
+                f"{op.qualified_name} has no kernel on the {self._name} device, and runs on the CPU"
+            )
             warnings.warn(message, FallbackWarning, stacklevel=2)
 
 

@@ -36,16 +36,19 @@ class DispatchKey:
 DispatchKeySet = frozenset[DispatchKey]
 
 # The gaps leave room for more layers. Each device gets a key of priority DEVICE when it loads.
+OBSERVE = DispatchKey("Observe", 120)  # while trace_dispatch is on
+TORCH_FUNCTION = DispatchKey("TorchFunction", 110)  # on subclasses with __torch_function__
 BATCHED = DispatchKey("Batched", 100)  # on every tensor that a function transform wraps
 AUTOGRAD = DispatchKey("Autograd", 70)  # on tensors that may need a gradient
 AD_INPLACE_OR_VIEW = DispatchKey("ADInplaceOrView", 60)
 UNWRAP = DispatchKey("Unwrap", 50)  # on the wrappers of func.grad, below their own autograd
+PYTHON = DispatchKey("Python", 40)  # dispatch modes, and subclasses with __torch_dispatch__
 TRACE = DispatchKey("Trace", 20)
 BACKEND_SELECT = DispatchKey("BackendSelect", 10)
 DEVICE = 0
 
 #: The layers that have done their work by the time a device runs an operator.
-ABOVE_DEVICES: DispatchKeySet = frozenset({AUTOGRAD, AD_INPLACE_OR_VIEW})
+ABOVE_DEVICES: DispatchKeySet = frozenset({TORCH_FUNCTION, AUTOGRAD, AD_INPLACE_OR_VIEW})
 
 
 def highest(keys: DispatchKeySet) -> DispatchKey:

@@ -10,12 +10,20 @@ from typing import Any
 import numpy as np
 
 from rushlight.dispatch import entry
-from rushlight.dispatch.keys import AUTOGRAD, DispatchKey, DispatchKeySet, Plan, Planner, highest
+from rushlight.dispatch.keys import (
+    AUTOGRAD,
+    OBSERVE,
+    DispatchKey,
+    DispatchKeySet,
+    Plan,
+    Planner,
+    highest,
+)
 from rushlight.dispatch.schema import ArgumentError, Schema, as_number
 from rushlight.dispatch.state import local
 from rushlight.tensors.tensor import Tensor
 
-PLAN_LIMIT = 1 << 14  # over all operators
+PLAN_LIMIT = 1 << 14  # over all operators; a plan for long lists counts as several
 
 operators: dict[str, Operator] = {}
 
@@ -36,11 +44,18 @@ class Operator:
     batching: Callable[..., Any] | None = None
     #: For an in-place form, the operator whose result it stores.
     functional: Operator | None = None
+    #: Whether it is called for the error that it may raise.
+    raises = False
     #: The Tensor parameters that take a Python number as well.
     numbers: frozenset[str] = frozenset()
     #: Whether the arguments may be on different devices; and whether 0-dim CPU tensors may.
     crosses_devices = False
     takes_host_scalars = False
+
+    #: Installed from above: offers a call with arguments of unknown classes to those classes.
+    on_wrong_types: Callable[[Operator, tuple[Any, ...]], Any]
+    #: Installed from above: wraps one layer's plan while dispatch is being traced.
+    observe: Callable[[DispatchKey, Plan], Plan]
 
     def __init__(self, schema: str | Schema, doc: str | None = None) -> None:
         self.schema = Schema(schema) if isinstance(schema, str) else schema
@@ -50,23 +65,32 @@ class Operator:
         if operators.setdefault(self.qualified_name, self) is not self:
             raise RuntimeError(f"the operator {self.qualified_name} is declared twice")
         self.kernels: dict[DispatchKey, Planner] = {}
-        self.plans: dict[Any, Plan] = {}
+        self.library_kernels: dict[str, Callable[..., Plan | None]] = {}  # by device type
+        self.plans: dict[Any, Any] = {}
         self.call: Callable[..., Tensor | Any] = self._first_call
-        self._key: Callable[..., Any] | None = None
+        self._remember: Callable[..., Any] | None = None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor | Any:
         return self.call(*args, **kwargs)
 
     def __repr__(self) -> str:
-        return self.qualified_name
+        return f"{self.schema.namespace}.{self.__name__}"
+
+    @property
+    def __name__(self) -> str:
+        return f"{self.name}.{self.schema.overload or 'default'}"
 
     @property
     def entry(self) -> Callable[..., Any]:
         """The plain function with the schema's signature."""
-        if self._key is None:
-            self.call, self._key = entry.generate(self.schema, self.plans, self._miss)
+        if self._remember is None:
+            self.call, self._remember = entry.generate(self.schema, self.plans, self._miss)
             self.call.__doc__ = self.__doc__
         return self.call
+
+    @property
+    def has_effects(self) -> bool:
+        return self.raises or bool(self.schema.written)
 
     def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.entry(*args, **kwargs)
@@ -77,6 +101,26 @@ class Operator:
         if not parameters or not parameters[-1].keyword_only:
             return self.call(*args)
         return self.call(**dict(zip(self.schema.positions, args, strict=True)))
+
+    def as_called(
+        self, args: Sequence[Any], with_defaults: bool = False
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """A plan's arguments as users' handlers get them: by position or keyword, with lists."""
+        positional, keywords = [], {}
+        pairs = list(zip(self.schema.arguments, args, strict=True))
+        while not with_defaults and pairs and pairs[-1][1] is pairs[-1][0].default:
+            pairs.pop()
+        for parameter, value in pairs:
+            is_default = value is parameter.default
+            if parameter.is_list and isinstance(value, tuple):
+                value = list(value)
+            elif parameter.type == "float" and isinstance(value, int):
+                value = float(value)
+            if not parameter.keyword_only:
+                positional.append(value)
+            elif with_defaults or not is_default:
+                keywords[parameter.name] = value
+        return tuple(positional), keywords
 
     def canonical(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Check each argument's type, and put it in the one form that planners see."""
@@ -95,17 +139,34 @@ class Operator:
         return tuple(result)
 
     def _miss(self, *args: Any) -> Any:
-        canonical = self.canonical(args)
+        try:
+            canonical = self.canonical(args)
+        except ArgumentError:
+            if (result := Operator.on_wrong_types(self, args)) is NotImplemented:
+                raise
+            return result
         if not all(map(builtin_operator.is_, args, canonical)):
             return self.apply(canonical)
         generation = _cache.generation
         plan = redispatch(self, _keys_of(args), args)
-        if _cache.enabled and generation == _cache.generation and self._key is not None:
-            _cache.count += 1
+        if _cache.enabled and generation == _cache.generation and self._remember is not None:
+            _cache.count += 1 + sum([len(x) for x in args if x.__class__ is tuple]) // 4
             if _cache.count > PLAN_LIMIT:
                 forget_plans()
-            self.plans[self._key(*args)] = plan
+            self._remember(plan, *args)
         return plan(*args)
+
+
+def find(name: str) -> Operator:
+    """The operator named like ``aten.add.Tensor`` or ``mylib::sin``."""
+    dotted = name.replace("::", ".").removesuffix(".default")
+    if dotted not in operators:
+        import difflib
+
+        close = [each for each in operators if each.startswith(f"{dotted}.")]
+        close = close or difflib.get_close_matches(dotted, operators)
+        raise LookupError(f"there is no operator {name!r}; the closest are {close}")
+    return operators[dotted]
 
 
 def _is_number(value: Any) -> bool:
@@ -149,7 +210,9 @@ def _keys_of(args: tuple[Any, ...]) -> DispatchKeySet:
 def redispatch(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     """Plan the call from the highest of ``keys`` down."""
     key = highest(keys)
-    return op.kernels.get(key, key.planner)(op, keys - {key}, args)
+    plan = op.kernels.get(key, key.planner)(op, keys - {key}, args)
+    is_observed = OBSERVE in local.state.included and key is not OBSERVE
+    return Operator.observe(key, plan) if is_observed else plan
 
 
 class _cache:

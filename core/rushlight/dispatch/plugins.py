@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rushlight.dispatch.backend import Backend, structured
 from rushlight.dispatch.fallback import CpuFallback
 from rushlight.dispatch.keys import Plan
-from rushlight.dispatch.operator import Operator, operators
+from rushlight.dispatch.operator import Operator, find
 from rushlight.dispatch.state import below_layers
 from rushlight.tensors import dtypes
 from rushlight.tensors.runtime import DeviceType, Runtime, device_types
@@ -19,8 +21,8 @@ from rushlight.tensors.runtime import DeviceType, Runtime, device_types
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-# Named only in the advice that an error gives.
-_KNOWN_WHEELS = {"cpu": "rushlight-cpu-llvm", "meta": "rushlight-meta"}
+# Our own devices: named in the advice that an error gives, and first in a claim to their names.
+KNOWN_WHEELS = {"cpu": "rushlight-cpu-llvm", "meta": "rushlight-meta"}
 _ESSENTIAL_DTYPES = [dtypes.bool_, dtypes.int32, dtypes.int64, dtypes.float32]
 
 
@@ -54,7 +56,7 @@ class Registry:
         def plan(op: Operator, args: tuple[Any, ...]) -> Plan:
             return structured(op, args, below_layers(kernel))
 
-        self._backend.kernels[_find(name)] = plan
+        self._backend.kernels[find(name)] = plan
 
     def planner(self, name: str, planner: Callable[..., Callable[..., Any] | None]) -> None:
         """Register a function that makes the kernel for arguments like the given ones.
@@ -70,7 +72,7 @@ class Registry:
             kernel = planner(*args)
             return None if kernel is None else structured(op, args, kernel)
 
-        self._backend.kernels[_find(name)] = plan
+        self._backend.kernels[find(name)] = plan
 
     def renderer(self, renderer: Any) -> None:
         """Register a ``Renderer`` of the loop IR, which stands for most of the primitives."""
@@ -90,21 +92,23 @@ class Registry:
         self._backend.fallback = CpuFallback(self._backend)
 
 
-def _find(name: str) -> Operator:
-    if name not in operators:
-        import difflib
-
-        close = difflib.get_close_matches(name, operators)
-        raise LookupError(f"there is no operator {name!r}; the closest are {close}")
-    return operators[name]
-
-
 def entry_points() -> list[EntryPoint]:
+    """The installed plugins' entry points. Damaged metadata hides only its own distribution."""
     import importlib.metadata
 
     import plugins_spec
 
-    return list(importlib.metadata.entry_points(group=plugins_spec.ENTRY_POINT_GROUP))
+    found: dict[tuple[str, str], EntryPoint] = {}
+    for distribution in importlib.metadata.distributions():
+        with contextlib.suppress(Exception):
+            for point in distribution.entry_points.select(group=plugins_spec.ENTRY_POINT_GROUP):
+                found.setdefault((point.name, wheel_of(point)), point)
+    return list(found.values())
+
+
+def wheel_of(point: EntryPoint) -> str:
+    """The name of the distribution that declares an entry point, in canonical form."""
+    return re.sub(r"[-_.]+", "-", point.dist.name if point.dist else "").lower()
 
 
 def build_backend(name: str, plugin: object) -> Backend:
@@ -116,7 +120,13 @@ def build_backend(name: str, plugin: object) -> Backend:
     manager = pluggy.PluginManager("rushlight")
     manager.add_hookspecs(plugins_spec)
     manager.register(plugin, name)
-    manager.check_pending()  # a misspelt hook
+    hooks = [hook for hook in vars(plugins_spec) if hook.startswith("rushlight_")]
+    for hook in sorted(vars(manager.hook), key=hooks.__contains__):
+        if hook not in hooks or not getattr(manager.hook, hook).get_hookimpls():
+            raise RuntimeError(
+                f"it {'lacks the' if hook in hooks else 'has an unknown'} hook {hook}; a plugin "
+                f"has {' and '.join(hooks)}, each marked with plugin.hookimpl"
+            )
     info = manager.hook.rushlight_device()
     if not isinstance(info, DeviceInfo) or not isinstance(info.runtime, Runtime):
         raise TypeError(f"rushlight_device must return a DeviceInfo with a Runtime, got {info!r}")
@@ -132,36 +142,38 @@ def build_backend(name: str, plugin: object) -> Backend:
     return backend
 
 
-def _claimant(name: str) -> EntryPoint:
-    installed = entry_points()
-    claims = {point.value: point for point in installed if point.name == name}
+def claimant(name: str) -> EntryPoint:
+    """The entry point that a device name means. Of several, the wheel named for it wins."""
+    installed, rightful = entry_points(), KNOWN_WHEELS.get(name, f"rushlight-{name}")
+    claims = [point for point in installed if point.name == name]
+    claims = [point for point in claims if wheel_of(point) == rightful.replace("_", "-")] or claims
     if len(claims) > 1:
         raise DeviceUnavailableError(
-            f"the device {name!r} is claimed by several plugins ({', '.join(sorted(claims))}); "
+            f"the device {name!r} is claimed by {' and '.join(sorted(map(wheel_of, claims)))}; "
             "uninstall all but one"
         )
     if not claims:
-        wheel = f"the wheel {_KNOWN_WHEELS[name]}" if name in _KNOWN_WHEELS else "its plugin"
+        wheel = f"the wheel {rightful}" if name in KNOWN_WHEELS else "its plugin"
         names = ", ".join(sorted({point.name for point in installed})) or "none"
         raise DeviceUnavailableError(
             f"the device {name!r} is not installed: install {wheel}. Installed devices: {names}"
         )
-    return claims.popitem()[1]
+    return claims[0]
 
 
-_lock = threading.RLock()
+# A lock for each device, so that a plugin that is slow to load holds up no other.
+_locks: dict[str, threading.RLock] = {}
 _loading: set[str] = set()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+os.register_at_fork(after_in_child=_locks.clear)
+os.register_at_fork(after_in_child=_loading.clear)
 
 
 def _load(name: str) -> DeviceType:
-    with _lock:
+    with _locks.setdefault(name, threading.RLock()):
         if name in _loading:
             raise DeviceUnavailableError(f"the device {name!r} was used while its plugin loads")
         if name not in device_types:
-            point = _claimant(name)
+            point = claimant(name)
             _loading.add(name)
             try:
                 device_types[name] = build_backend(name, point.load())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import keyword
 import operator
 import re
 from collections.abc import Callable
@@ -175,6 +176,19 @@ class Schema:
     def takes_self(self) -> bool:
         return re.match(r"Tensor(\([^)]*\))? self\b", self._arguments) is not None
 
+    def validate(self) -> None:
+        """Raise ValueError unless a Python function can have this signature."""
+        names = [each.name for each in self.arguments]
+        legal = all(name and name[0] != "_" and not keyword.iskeyword(name) for name in names)
+        required = [each.default is REQUIRED for each in self.arguments if not each.keyword_only]
+        if not legal or len(set(names)) < len(names) or required != sorted(required, reverse=True):
+            raise ValueError(
+                f"in {self.text!r}, the arguments need distinct names that are not private or "
+                "keywords, and those with defaults must come last"
+            )
+        if self.returns_view and not (self.arguments and self.arguments[0].alias):
+            raise ValueError(f"in {self.text!r}, only the first argument can be viewed")
+
     def in_place(self) -> Schema:
         """The schema of the form that writes the result into ``self``."""
         overload = f".{self.overload}" if self.overload else ""
@@ -209,5 +223,11 @@ class Schema:
 def _default(text: str) -> Any:
     if isinstance(format := getattr(strides, text, None), strides.memory_format):
         return format
-    value = ast.literal_eval(text)
+    for dtype in dtypes.BY_NUMPY.values():
+        if dtype._name == text:
+            return dtype
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        raise ValueError(f"cannot read the default value {text!r} in a schema") from None
     return tuple(value) if isinstance(value, list) else value

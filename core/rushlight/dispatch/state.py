@@ -24,6 +24,9 @@ class State:
     def including(self, more: DispatchKeySet) -> State:
         return _state(self.included | more, self.excluded, self.grad_enabled)
 
+    def without(self, fewer: DispatchKeySet) -> State:
+        return _state(self.included - fewer, self.excluded, self.grad_enabled)
+
     def excluding(self, more: DispatchKeySet) -> State:
         return _state(self.included, self.excluded | more, self.grad_enabled)
 
@@ -32,6 +35,11 @@ class State:
         """This state with grad mode off, and with it on."""
         off, on = (_state(self.included, self.excluded, mode) for mode in (False, True))
         return off, on
+
+    @functools.cached_property
+    def for_backward(self) -> tuple[State, State]:
+        """As ``with_grad``, for gradient formulas, which no subclass may take over."""
+        return self.excluding(frozenset({keys.TORCH_FUNCTION})).with_grad
 
 
 _state = functools.cache(State)
@@ -57,7 +65,7 @@ def using(state: State) -> Iterator[None]:
 def below_layers(function: Callable[..., Any]) -> Plan:
     """A plan that runs Python on a device's behalf: the operators it calls are not recorded."""
     outer = local.state  # the same at every replay, since it is in the plan's key
-    inner = outer.excluding(keys.ABOVE_DEVICES)
+    inner = outer.excluding(keys.ABOVE_DEVICES).with_grad[False]
     if inner is outer:
         return function
 

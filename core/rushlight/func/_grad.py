@@ -8,8 +8,8 @@ from typing import Any
 
 from rushlight import autograd
 from rushlight.func._levels import new_level
-from rushlight.func._trees import tree_leaves, tree_map
 from rushlight.tensors.tensor import Tensor
+from rushlight.utils._pytree import tree_leaves, tree_map
 
 
 def grad(

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from rushlight.dispatch.keys import BATCHED, UNWRAP, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tensors_in
+from rushlight.random import _batching
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor, assemble
 
@@ -36,7 +37,7 @@ class Level:
         outer = TensorImpl.of(
             impl.shape[skip:], impl.strides[skip:], impl.dtype, impl.device, keys, self.number
         )
-        return assemble(outer, Wrapped(inner, self), inner._offset)
+        return assemble(outer, Wrapped(inner, self), inner._offset, inner._counter)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, Tensor) and value._impl.level > 0 and value._storage.level is self
@@ -62,12 +63,14 @@ _depth = _Depth()
 @contextmanager
 def new_level(is_batched: bool) -> Iterator[Level]:
     _depth.value += 1
+    _batching.depth += is_batched
     level = Level(_depth.value, is_batched)
     try:
         yield level
     finally:
         level.is_running = False
         _depth.value -= 1
+        _batching.depth -= is_batched
 
 
 def _top_level(op: Operator, args: tuple[Any, ...]) -> Level:

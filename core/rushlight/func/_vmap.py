@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.func._levels import new_level
-from rushlight.func._trees import tree_leaves, tree_map
 from rushlight.tensors.tensor import Tensor
+from rushlight.utils._pytree import tree_leaves, tree_map
 
 Dims = int | tuple[int | None, ...]
 

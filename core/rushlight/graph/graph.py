@@ -29,6 +29,10 @@ class Node:
         map_arg(self.args, found.append)
         return list(dict.fromkeys(found))
 
+    def is_impure(self) -> bool:
+        """Whether it matters even if its result is not used."""
+        return self.op != "call_function" or bool(getattr(self.target, "has_effects", False))
+
     def __repr__(self) -> str:
         return self.name
 
@@ -65,10 +69,10 @@ class Graph:
         return self._append("output", "output", "output", (result,))
 
     def eliminate_dead_code(self) -> bool:
-        """Remove the calls that the output does not depend on, and say if there were any."""
+        """Remove the pure calls that the output does not depend on, and say if there were any."""
         live: set[Node] = set()
         for node in reversed(self.nodes):
-            if node.op != "call_function" or node in live:
+            if node.is_impure() or node in live:
                 live.update([node, *node.all_input_nodes])
         before, self.nodes = len(self.nodes), [node for node in self.nodes if node in live]
         return len(self.nodes) < before

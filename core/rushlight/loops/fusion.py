@@ -14,6 +14,7 @@ from rushlight.tensors.dtypes import dtype, int64
 
 #: The primitives that cost more than a store and a load.
 COSTLY = frozenset({"exp", "expm1", "log", "log1p", "tanh", "erf", "erfc", "sin", "cos", "pow"})
+_ROOTS = EFFECTS | {"check"}
 
 
 class Dataflow:
@@ -76,9 +77,9 @@ class Dataflow:
         return [value for value in self._values.values() if value in live]
 
     def fuse(self) -> Kernel:
-        live = self._needed([v for v in self._values.values() if v.op in ("store", "scatter")])
+        live = self._needed([v for v in self._values.values() if v.op in _ROOTS - {"reduce"}])
         rows = [value for value in live if value not in self._swept]
-        effects = [v for v in live if v.op == "reduce" or (v.op in EFFECTS and v in self._swept)]
+        effects = [v for v in live if v.op == "reduce" or (v.op in _ROOTS and v in self._swept)]
         count = max([self._sweep_of(effect) + 1 for effect in effects], default=0)
         roots = [[each for each in effects if self._sweep_of(each) == n] for n in range(count)]
         parking = self._parking(roots, set(rows))

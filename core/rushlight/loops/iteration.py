@@ -39,7 +39,8 @@ def plan_geometry(shape: Shape, swept: Shape | None, strides: Sequence[Shape]) -
     parallel, steps = _merge(shape, [dim for dim in dims if dim not in (swept or ())], strides)
     inner: Shape = ()
     if swept is not None:
-        inner, inner_steps = _merge(shape, [dim for dim in dims if dim in swept], strides)
+        empty = [dim for dim in swept if not shape[dim]][:1]  # then the others need no loops
+        inner, inner_steps = _merge(shape, empty or [dim for dim in dims if dim in swept], strides)
         steps += inner_steps
     return Geometry(parallel, inner, tuple(zip(*steps, strict=True)))
 
@@ -86,7 +87,14 @@ def separate(name: str, written: Tensor, read: Tensor) -> Tensor:
     in_step = zip(ours.shape, ours.strides, steps, strict=True)
     if written._offset == read._offset and all(size == 1 or a == b for size, a, b in in_step):
         return read
-    if ours.is_dense and theirs.is_dense:
+    return apart(name, written, read)
+
+
+def apart(name: str, written: Tensor, read: Tensor) -> Tensor:
+    """``read``, or a copy if it may overlap ``written``. Where it must, PyTorch refuses."""
+    if not overlaps(written, read):
+        return read
+    if written._impl.is_dense and read._impl.is_dense:
         raise RuntimeError(
             f"{name}: some elements of the input tensor and the written-to tensor refer to a "
             "single memory location; clone() the input first"

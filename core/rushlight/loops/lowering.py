@@ -46,6 +46,7 @@ def lower(graph: Graph, scalars: Collection[str], has_rows: bool) -> Lowered:
 class _Lowering:
     def __init__(self, scalars: Collection[str], has_rows: bool) -> None:
         self.flow, self.scalar_names = Dataflow(has_rows), scalars
+        self.row_dims = (1,) if has_rows else None
         self.values: dict[Node | str, Value] = {}
         self.inputs: list[str] = []
         self.scalars: list[str] = []
@@ -79,6 +80,9 @@ class _Lowering:
         name, args, dtype, flow = node.target.name, node.args, node.meta["impl"].dtype, self.flow
         if name == "full":
             return flow.add("constant", dtype, attribute=args[1])
+        along = name in (*COMBINING, "position", "length") and args[0].meta["impl"].shape
+        if along and args[1] != self.row_dims:
+            raise RuntimeError(f"prims.{name}: a fused operator can work only along its own dim")
         if name in ("position", "length") and not is_swept(args[0]):
             return flow.add("constant", dtype, attribute=int(name == "length"))
         if name == "position":

@@ -1,12 +1,10 @@
-"""The layers as functions, which take their weights as arguments.
-
-Where PyTorch's signature is the operator's own, the function is the operator's entry itself.
-"""
+"""The layers as functions, which take their weights as arguments."""
 
 import warnings
 from collections.abc import Callable
 
 from rushlight.autograd import no_grad as _no_grad
+from rushlight.dispatch.overrides import overridable as _overridable
 from rushlight.nn import _reduction
 from rushlight.ops import activations as _activations
 from rushlight.ops import attention as _attention
@@ -36,31 +34,45 @@ __all__ = [
     "tanh",
 ]
 
-linear: Callable[..., Tensor] = _products.linear.entry
-layer_norm: Callable[..., Tensor] = _normalization.layer_norm.entry
-scaled_dot_product_attention: Callable[..., Tensor] = _attention.scaled_dot_product_attention.entry
+layer_norm: Callable[..., Tensor] = _overridable(_normalization.layer_norm.entry)
+scaled_dot_product_attention: Callable[..., Tensor] = _overridable(
+    _attention.scaled_dot_product_attention.entry
+)
 
 
+@_overridable
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``input @ weight.T + bias``. The weight may also be a vector."""
+    if isinstance(weight, Tensor) and len(weight._impl.shape) == 1:
+        return input @ weight if bias is None else input @ weight + bias
+    return _products.linear.call(input, weight, bias)
+
+
+@_overridable
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """``max(input, 0)``."""
     return input.relu_() if inplace else _activations.relu.call(input)
 
 
+@_overridable
 def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     """``input`` times the normal distribution function of it, or the "tanh" approximation."""
     return _activations.gelu.call(input, approximate=approximate)
 
 
+@_overridable
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """``input * sigmoid(input)``."""
     return input.silu_() if inplace else _activations.silu.call(input)
 
 
+@_overridable
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
     return input.tanh()
 
 
+@_overridable
 def sigmoid(input: Tensor) -> Tensor:
     """``1 / (1 + exp(-input))``."""
     return input.sigmoid()
@@ -70,11 +82,12 @@ def _guess_dim(name: str, input: Tensor, stacklevel: int) -> int:
     dim = 0 if input.ndim in (0, 1, 3) else 1
     warnings.warn(
         f"{name}: leaving out dim is deprecated; pass dim={dim} to keep this result",
-        stacklevel=stacklevel,
+        stacklevel=stacklevel + 1,
     )
     return dim
 
 
+@_overridable
 def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: _dtype | None = None
 ) -> Tensor:
@@ -84,6 +97,7 @@ def softmax(
     return _activations.softmax.call(input, dim, dtype)
 
 
+@_overridable
 def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: _dtype | None = None
 ) -> Tensor:
@@ -98,6 +112,7 @@ def _check_probability(name: str, p: float) -> None:
         raise ValueError(f"{name}: the probability must be in [0, 1], got {p}")
 
 
+@_overridable
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zero each element with probability ``p``, and divide the rest by ``1 - p``."""
     _check_probability("dropout", p)
@@ -124,6 +139,7 @@ def _shorten_rows(weight: Tensor, indices: Tensor, max_norm: float, norm_type: f
     weight[indices] = rows.where(norms <= max_norm, rows * (max_norm / (norms + 1e-7)))
 
 
+@_overridable
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -145,6 +161,7 @@ def embedding(
     return _gathering.embedding.call(weight, input, padding)
 
 
+@_overridable
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -166,6 +183,7 @@ def cross_entropy(
     )
 
 
+@_overridable
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -180,7 +198,7 @@ def mse_loss(
         warnings.warn(
             f"mse_loss: an input of shape {tuple(input.shape)} is broadcast with a target of shape "
             f"{tuple(target.shape)}, which is rarely what is meant",
-            stacklevel=2,
+            stacklevel=3,
         )
     if weight is None:
         return _losses.mse_loss.call(input, target, reduction)

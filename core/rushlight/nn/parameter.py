@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Self, cast
 
 import rushlight
+from rushlight.dispatch import overrides
 from rushlight.tensors.tensor import Tensor, assemble
 
 __all__ = ["Parameter"]
@@ -15,6 +16,8 @@ class Parameter(Tensor):
 
     Operators on a parameter give plain tensors.
     """
+
+    __torch_function__ = overrides.disabled  # results are plain tensors
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is None:
@@ -30,4 +33,4 @@ class Parameter(Tensor):
         return type(self)(self.data.clone(), self.requires_grad)
 
     def __repr__(self) -> str:
-        return f"Parameter containing:\n{self.data.requires_grad_(self.requires_grad)!r}"
+        return f"Parameter containing:\n{super().__repr__()}"

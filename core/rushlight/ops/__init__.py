@@ -1,6 +1,7 @@
 """Every operator, one family a file.
 
-``rushlight.ops.aten.add.Tensor`` names one overload. The modules here are not a public interface.
+The modules here are not a public interface: as an attribute, ``rushlight.ops`` is the object in
+``_namespaces`` that finds operators by name.
 """
 
 from rushlight.ops import (  # noqa: F401  (importing a family declares its operators)
@@ -21,12 +22,10 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     protocols,
     random,
     reductions,
+    subclasses,
     subscripts,
     updates,
     views,
 )
 
-__all__ = ["aten"]
-
 _forms.install_methods()
-aten = _forms.Namespace("aten")

@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from rushlight.dispatch.operator import Operator, operators, tensors_in
+from rushlight.dispatch.operator import Operator, tensors_in
+from rushlight.dispatch.overrides import overridable
 from rushlight.dispatch.schema import ArgumentError
 from rushlight.dispatch.state import local
 from rushlight.loops.iteration import overlaps
@@ -22,7 +23,7 @@ _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _OVERLOAD_CACHE_LIMIT = 256
 
 
-def _overloaded(name: str, overloads: list[Operator]) -> Form:
+def overloaded(name: str, overloads: list[Operator]) -> Form:
     """Call the first overload that the arguments suit, remembered by their types."""
     chosen: dict[tuple[Any, ...], Form] = {}
 
@@ -113,12 +114,15 @@ def _with_out(name: str, inner: Form, takes_options: bool) -> Form:
             kwargs = {"dtype": out.dtype, "device": out.device} | {
                 k: v for k, v in kwargs.items() if v is not None
             }
+        requires_grad = kwargs.pop("requires_grad", False) if takes_options else False
         returned = inner(*args, **kwargs)
         results = returned if isinstance(returned, tuple) else (returned,)
         if len(results) != len(targets) or not isinstance(results[0], Tensor):
             raise ArgumentError(f"{name}(): out does not match the results")
         for target, result in zip(targets, results, strict=True):
             _store(name, target, result, inputs)
+        if requires_grad:
+            out.requires_grad_(requires_grad)
         return type(returned)(targets) if isinstance(returned, tuple) else out
 
     return call
@@ -138,20 +142,21 @@ def _store(name: str, out: Tensor, result: Tensor, inputs: list[Tensor]) -> None
     if out.shape != result.shape:
         if out.numel():
             message = f"{name}: out had shape {tuple(out.shape)}, and now has {tuple(result.shape)}"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=5)
         out.resize_(result.shape)
     out.copy_(result)
 
 
 def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
     """Wrap the entry only in what its schema calls for, since each layer costs a call."""
-    form = entry = overloads[0].entry if len(overloads) == 1 else _overloaded(name, overloads)
+    form = entry = overloads[0].entry if len(overloads) == 1 else overloaded(name, overloads)
     parameters = {each.name for op in overloads for each in op.schema.arguments}
     schema = overloads[0].schema
     rest = [each for each in schema.arguments[schema.takes_self :] if not each.keyword_only]
     spreads = len(overloads) == len(rest) == 1 and rest[0].is_list and rest[0].type == "int"
     if spreads and (as_method or not schema.takes_self):
         form = _spreading(form, schema.takes_self)
+    positional = form
     names = {given: meant for given, meant in _NUMPY_NAMES.items() if meant in parameters}
     if "self" in parameters and not as_method:
         names["input"] = "self"
@@ -162,6 +167,8 @@ def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
         form = _factory(name, form, creates)
     if not as_method and not schema.returns_view and not schema.written:
         form = _with_out(name, form, creates)
+    if not as_method:
+        form = overridable(form, None if "device" in parameters else positional)
     if form is not entry or len(overloads) > 1:
         form.__name__ = form.__qualname__ = name
     if name == schema.name or form is not entry:
@@ -175,19 +182,20 @@ def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
 def public_function(name: str) -> Form | None:
     if name in _declare.functions:
         return build(name, _declare.functions[name], as_method=False)
-    return _declare.plain_functions.get(name)
+    written_out = _declare.plain_functions.get(name)
+    return None if written_out is None else overridable(written_out)
 
 
 class LazyMethod:
-    """Stands in Tensor's dictionary until first use, so that the import compiles no entries."""
+    """Stands in a class's dictionary until first use, so that the import compiles no entries."""
 
-    def __init__(self, name: str, make: Callable[[], Form]) -> None:
-        self._name, self._make = name, make
-        setattr(Tensor, name, self)
+    def __init__(self, name: str, make: Callable[[], Form], owner: type = Tensor) -> None:
+        self._name, self._make, self._owner = name, make, owner
+        setattr(owner, name, self)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         form = self._make()
-        setattr(Tensor, self._name, form)
+        setattr(self._owner, self._name, form)
         return form.__get__(instance, owner)
 
 
@@ -195,30 +203,3 @@ def install_methods() -> None:
     for name, overloads in _declare.methods.items():
         if name not in vars(Tensor):  # one that is written out takes precedence
             LazyMethod(name, lambda name=name, ops=overloads: build(name, ops, as_method=True))  # type: ignore[misc]
-
-
-class Packet:
-    """``ops.aten.add``: callable, with each overload as an attribute."""
-
-    def __init__(self, name: str, overloads: list[Operator]) -> None:
-        self._call = overloads[0] if len(overloads) == 1 else _overloaded(name, overloads)
-        vars(self).update({op.schema.overload or "default": op for op in overloads})
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._call(*args, **kwargs)
-
-
-class Namespace:
-    """``ops.aten``."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __getattr__(self, name: str) -> Packet:
-        found = [
-            op for op in operators.values() if (op.schema.namespace, op.name) == (self._name, name)
-        ]
-        if not found:
-            raise AttributeError(f"there is no operator {self._name}.{name}")
-        setattr(self, name, packet := Packet(name, found))
-        return packet

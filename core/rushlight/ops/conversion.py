@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -238,8 +239,10 @@ def resize_(self: Tensor, *size: Any) -> Tensor:
         raise RuntimeError("resize_: cannot resize a tensor that requires grad")
     storage, resized = self.untyped_storage(), self.new_empty(shape)
     if (self._offset + resized.numel()) * self.itemsize > storage._nbytes and resized.numel():
-        if isinstance(storage, BorrowedStorage):
-            raise RuntimeError(f"resize_: cannot grow to {shape}, since the memory is borrowed")
+        # Beyond the storage's own reference and the argument, an array is looking at it.
+        is_lent = self.is_cpu and sys.getrefcount(storage.buffer) > 2
+        if is_lent or isinstance(storage, BorrowedStorage):
+            raise RuntimeError(f"resize_: cannot grow to {shape} memory that NumPy shares")
         old = self.as_strided((storage._nbytes // self.itemsize,), (1,), 0)
         new = self.new_empty(self._offset + resized.numel())
         new[: len(old)] = old

@@ -7,7 +7,7 @@ from typing import Any
 
 from rushlight import return_types
 from rushlight.autograd._derivative import CONSTANT, Derivative
-from rushlight.loops.iteration import check_distinct_elements, overlaps
+from rushlight.loops.iteration import apart, check_distinct_elements
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, function
 from rushlight.ops._promotion import fit
@@ -58,8 +58,7 @@ def scatter_into(
             f"{name}: self and src must have one dtype, got {self.dtype} and {src.dtype}"
         )
     check_distinct_elements(name, self._impl)
-    if overlaps(self, index) or overlaps(self, src):
-        raise RuntimeError(f"{name}: the written-to tensor overlaps an input; clone() that first")
+    index, src = apart(name, self, index), apart(name, self, src)
     if not index.numel():
         return self
     index, src = _at_least_1d(as_index(name, index)), _at_least_1d(src)

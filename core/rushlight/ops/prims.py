@@ -12,6 +12,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from rushlight.autograd._derivative import CONSTANT
 from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator, tensors_in
@@ -231,6 +232,9 @@ def check(self: Tensor, ok: Tensor, error: str, message: str) -> TensorImpl:
     return _elementwise("check", (self, ok), self.dtype)
 
 
+check.raises = True
+
+
 def _combining(name: str, accepts: Categories, doc: str, scans: bool = False) -> Operator:
     def rule(self: Tensor, dims: Shape) -> TensorImpl:
         shape, dtype = self._impl.shape, _shared_dtype(name, [self], accepts)
@@ -325,4 +329,5 @@ def matmul(self: Tensor, other: Tensor) -> TensorImpl:
 
 
 item = Operator("prims::item(Tensor self) -> Scalar", "The only element, as a Python number.")
+item.derivative = CONSTANT
 item.decomposition = lambda self: to_array(self).item()

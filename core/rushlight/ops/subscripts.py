@@ -15,7 +15,7 @@ import numpy as np
 from rushlight.autograd._derivative import Derivative
 from rushlight.dispatch.schema import as_number
 from rushlight.loops.indexing import out_of_range
-from rushlight.loops.iteration import check_distinct_elements, overlaps
+from rushlight.loops.iteration import apart, check_distinct_elements
 from rushlight.ops import prims, views
 from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
@@ -110,10 +110,7 @@ def _kept_gradient(grad: Tensor, indices: Indices, accumulate: bool) -> Tensor:
 )
 def _index_put_(self: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> Tensor:
     check_distinct_elements("index_put_", self._impl)
-    if overlaps(self, values):
-        raise RuntimeError(
-            "index_put_: the values overlap the written-to tensor; clone() them first"
-        )
+    values = apart("index_put_", self, values)
     if accumulate and self.dtype is not dtypes.widened(self.dtype) and values.dtype is self.dtype:
         return self.copy_(_index_put_(self.float(), indices, values.float(), True))
     selection = _Selection(self, indices)

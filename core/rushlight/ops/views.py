@@ -40,8 +40,11 @@ def _as_strided_backward(
     start = max(-skip, 0)
     length = start + max(self_impl.span, skip + strides.span(size, stride))
     memory = grad.new_zeros(length)
-    memory.scatter_add_(0, _addresses(grad, size, stride, start + skip), grad.reshape(-1))
-    if not self_impl.is_dense:  # elements of the input that share memory share its gradient
+    if strides.may_overlap(size, stride):
+        memory.scatter_add_(0, _addresses(grad, size, stride, start + skip), grad.reshape(-1))
+    else:
+        memory.as_strided(size, stride, start + skip).copy_(grad)
+    if strides.may_overlap(self_impl.shape, self_impl.strides):  # then they share its gradient
         own = _addresses(grad, self_impl.shape, self_impl.strides, start)
         memory = memory / grad.new_zeros(length).scatter_add_(0, own, grad.new_ones(own.shape))
     return memory.as_strided(self_impl.shape, self_impl.strides, start)
@@ -399,7 +402,8 @@ def _join_gradients(
 ) -> Tensor:
     given, shape = next(grad for grad in grads if grad is not None), list(self_impl.shape)
     parts = []
-    for grad, shape[dim] in zip(grads, split_sizes, strict=True):
+    for grad, size in zip(grads, split_sizes, strict=True):
+        shape[dim] = size
         parts.append(given.new_zeros(shape) if grad is None else grad)
     return operators["aten.cat"](parts, dim)
 
@@ -436,7 +440,9 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
         raise TypeError(f"split: expected a tensor, got {type(tensor).__name__}")
     sizes = split_size_or_sections
     if not isinstance(sizes, (tuple, list)):
-        total = tensor._impl.shape[_split_dim(tensor, dim)]
+        if not hasattr(sizes, "__index__"):
+            raise TypeError(f"split: expected a size or a list of sizes, got {sizes!r}")
+        total, sizes = tensor._impl.shape[_split_dim(tensor, dim)], int(sizes)
         if sizes < 0 or (sizes == 0 and total):
             raise RuntimeError(f"split: cannot split {total} entries into parts of {sizes}")
         sizes = [min(sizes, total - start) for start in range(0, total, sizes or 1)] or [0]

@@ -12,16 +12,18 @@ import numpy as np
 
 from plugins_spec import API_VERSION, hookimpl
 from rushlight.dispatch.fallback import FallbackWarning, fallback_counts
+from rushlight.dispatch.observing import describe_operator, trace_dispatch
 from rushlight.dispatch.plugins import DeviceInfo, DeviceUnavailableError, Registry
-from rushlight.loops.ir import Array, Geometry, Kernel, Sweep, Value
+from rushlight.loops.ir import EFFECTS, Array, Geometry, Kernel, Sweep, Value
 from rushlight.loops.renderer import Launch, Renderer
 from rushlight.tensors import dtypes
 from rushlight.tensors.runtime import Runtime
-from rushlight.tensors.strides import broadcast_strides
+from rushlight.tensors.strides import broadcast_strides, dense_strides
 from rushlight.tensors.tensor import Tensor
 
 __all__ = [
     "API_VERSION",
+    "EFFECTS",
     "Array",
     "DeviceInfo",
     "DeviceUnavailableError",
@@ -35,10 +37,13 @@ __all__ = [
     "Sweep",
     "Value",
     "broadcast_strides",
+    "dense_strides",
+    "describe_operator",
     "fallback_counts",
     "hookimpl",
     "memory",
     "numpy_dtype",
+    "trace_dispatch",
 ]
 
 

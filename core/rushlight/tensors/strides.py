@@ -128,6 +128,16 @@ def span(shape: Shape, strides: Shape) -> int:
     return 1 + sum([(size - 1) * stride for size, stride in zip(shape, strides, strict=True)])
 
 
+def may_overlap(shape: Shape, strides: Shape) -> bool:
+    """False if each dimension steps over all the smaller ones, so that no elements coincide."""
+    reach = 0
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride <= reach:
+            return True
+        reach += (size - 1) * stride
+    return False
+
+
 def broadcast(name: str, shapes: Sequence[Shape]) -> Shape:
     result = shapes[0] if shapes else ()
     for shape in shapes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 from rushlight.tensors import devices, dtypes, strides
 from rushlight.tensors.impl import TensorImpl
@@ -29,6 +29,7 @@ class Tensor:
     __module__ = "rushlight"
     __array_priority__ = 1000
 
+    _class_keys: ClassVar[frozenset[Any]] = frozenset()  # those that a subclass's protocols need
     _impl: TensorImpl
     _storage: Any  # a Storage; or what a wrapper wraps, or a traced tensor's node
     _offset: int  # in elements
@@ -127,7 +128,7 @@ class Tensor:
 
     def untyped_storage(self) -> Storage:
         if not isinstance(self._storage, Storage):
-            raise RuntimeError("a tensor inside a function transform or a trace has no storage")
+            raise RuntimeError("a wrapper, such as a tensor inside vmap or grad, has no storage")
         return self._storage
 
     def data_ptr(self) -> int:
@@ -200,6 +201,8 @@ def assemble(
 ) -> Tensor:
     """A tensor with no history, over existing memory."""
     tensor = _new(kind)
+    if kind is not Tensor:
+        impl = impl.with_keys(impl.keys | kind._class_keys)
     tensor._impl, tensor._storage, tensor._offset = impl, storage, offset
     tensor._counter = counter or [0]
     tensor._edge = tensor._view = None

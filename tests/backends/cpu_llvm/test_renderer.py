@@ -111,7 +111,7 @@ def test_a_training_steps_kernels_compile_to_each_targets_vectors(training_kerne
     target = TARGETS[name]
     listings = [
         jit.assembly(
-            schedule.generator(kernel, schedule.choose_shape(kernel, geometry, target)), target
+            schedule.generator(kernel, schedule.choose_variant(kernel, geometry, target)), target
         )
         for kernel, geometry in training_kernels
     ]

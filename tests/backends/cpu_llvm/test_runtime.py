@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rushlight as rl
+from rushlight.dispatch.operator import forget_plans
 from rushlight_cpu_llvm import allocator, cache, jit, launcher
 from rushlight_cpu_llvm.target import TARGETS
 
@@ -97,10 +98,15 @@ def test_a_freed_block_is_reused_and_aligned():
 
 def test_the_cache_of_blocks_is_bounded(monkeypatch):
     monkeypatch.setattr(allocator, "CACHE_BYTES", 8 << 20)
-    allocator.trim(0)
+    monkeypatch.setattr(allocator, "_bins", {})
+    forget_plans()
+    blocks = [rl.empty(2**18) for _ in range(20)]
+    del blocks
+    assert allocator.cached_bytes() == 4 << 20
     for size in range(1, 200):
         rl.empty(size * 5000)
         assert allocator.cached_bytes() <= 8 << 20
+    forget_plans()
 
 
 def test_a_second_process_compiles_nothing_and_damage_costs_only_time(run_python, tmp_path):

@@ -20,12 +20,11 @@ from rushlight_cpu_llvm.renderer.access import Lanes, Pattern, Place
 from rushlight_cpu_llvm.values import F64, I64, Value
 
 _BLOCK_STEPS = 64  # a sum takes this many terms in a lane before it moves them to a wider total
-_EFFECTS = ("store", "scatter", "reduce")
 
 Offsets = list[Value]  # of each array and position, at one point
 
 
-class Shape(NamedTuple):
+class Variant(NamedTuple):
     """All that the code depends on, apart from the kernel."""
 
     parallel_rank: int
@@ -70,15 +69,15 @@ class _Total:
 class Nest:
     """Emits one task of a kernel."""
 
-    def __init__(self, task: Task, kernel: plugin.Kernel, shape: Shape) -> None:
-        self.task, self.kernel, self.shape, self.b = task, kernel, shape, task.builder
-        rank = shape.parallel_rank + shape.swept_rank
-        words = (task.parameters[index] for index in range(2 + rank * (1 + len(shape.patterns))))
+    def __init__(self, task: Task, kernel: plugin.Kernel, variant: Variant) -> None:
+        self.task, self.kernel, self.variant, self.b = task, kernel, variant, task.builder
+        rank = variant.parallel_rank + variant.swept_rank
+        words = (task.parameters[index] for index in range(2 + rank * (1 + len(variant.patterns))))
         self.steps_per_task, self.steps = next(words), next(words)
         self.sizes = [next(words) for _ in range(rank)]
-        self.strides = [[next(words) for _ in range(rank)] for _ in shape.patterns]
-        self.lane_dim = rank - 1 if shape.lanes_sweep else shape.parallel_rank - 1
-        for strides, pattern in zip(self.strides, shape.patterns, strict=True):
+        self.strides = [[next(words) for _ in range(rank)] for _ in variant.patterns]
+        self.lane_dim = rank - 1 if variant.lanes_sweep else variant.parallel_rank - 1
+        for strides, pattern in zip(self.strides, variant.patterns, strict=True):
             if pattern is not Pattern.GENERAL:
                 strides[self.lane_dim] = self.b.constant(pattern, I64)
         self.dtypes = [name_of(array.dtype) for array in kernel.arrays]
@@ -88,12 +87,12 @@ class Nest:
         self.totals: dict[plugin.Value, _Total] = {}
 
     def emit(self) -> Value:
-        b, shape = self.b, self.shape
+        b, variant = self.b, self.variant
         self._hoist()
         first = self.task.index * self.steps_per_task
         last = b.minimum(first + self.steps_per_task, self.steps)
         # A step is one row if the lanes sweep, and else a vector of rows.
-        inner, width = shape.parallel_rank - 1, 1 if shape.lanes_sweep else shape.width
+        inner, width = variant.parallel_rank - 1, 1 if variant.lanes_sweep else variant.width
         per_line = (self.sizes[inner] + (width - 1)) // width
         with self._lines(first // per_line, (last + per_line - 1) // per_line) as (line, offsets):
             start = b.maximum(first - line * per_line, 0) * width
@@ -105,7 +104,7 @@ class Nest:
     def _hoist(self) -> None:
         """Compute once whatever depends on scalars and constants alone."""
         for value in self.kernel.values():
-            varies = value.op in ("load", "position", "scan", "check", *_EFFECTS)
+            varies = value.op in ("load", "position", "scan", "check", *plugin.EFFECTS)
             if not varies and all(operand in self.values for operand in value.operands):
                 self.values[value] = self._pure(value)
 
@@ -118,7 +117,7 @@ class Nest:
     def _lines(self, first: Value, last: Value) -> Iterator[tuple[Value, Offsets]]:
         """Step through the outer parallel dimensions like an odometer, dividing only once."""
         b, digits, rest = self.b, {}, first
-        for dim in reversed(range(self.shape.parallel_rank - 1)):
+        for dim in reversed(range(self.variant.parallel_rank - 1)):
             digits[dim], rest = Variable(rest % self.sizes[dim]), rest // self.sizes[dim]
         with b.loop(first, last) as line:
             offsets, carry = [b.constant(0, I64)] * len(self.strides), b.constant(1, I64)
@@ -141,26 +140,28 @@ class Nest:
         self._block(pending, offsets, width, remaining)
 
     def _sweep(self, sweep: plugin.Sweep, offsets: Offsets, rows_remaining: Value) -> None:
-        b, shape, inner = self.b, self.shape, len(self.sizes) - 1
+        b, variant, inner = self.b, self.variant, len(self.sizes) - 1
         combining = [value for value in sweep.body if value.op in ("reduce", "scan")]
-        totals = {value: _Total(b, value, shape.width) for value in combining}
+        totals = {value: _Total(b, value, variant.width) for value in combining}
         self.totals |= totals
-        step, size = shape.width if shape.lanes_sweep else 1, self.sizes[inner]
+        step, size = variant.width if variant.lanes_sweep else 1, self.sizes[inner]
         with ExitStack() as loops:
-            for dim in range(shape.parallel_rank, inner):
+            for dim in range(variant.parallel_rank, inner):
                 offsets = self._moved(offsets, dim, loops.enter_context(b.loop(0, self.sizes[dim])))
             start, stop = b.constant(0, I64), size
             if any(total.wide for total in totals.values()):
                 start = loops.enter_context(b.loop(0, size, step * _BLOCK_STEPS))
                 stop = b.minimum(start + step * _BLOCK_STEPS, size)
             with b.loop(start, stop, step) as index:
-                remaining = stop - index if shape.lanes_sweep else rows_remaining
-                self._block(sweep.body, self._moved(offsets, inner, index), shape.width, remaining)
+                remaining = stop - index if variant.lanes_sweep else rows_remaining
+                self._block(
+                    sweep.body, self._moved(offsets, inner, index), variant.width, remaining
+                )
             for total in totals.values():
                 total.end_block()
         for value, total in totals.items():
             if value.op == "reduce":
-                self.values[value] = total.result(across_lanes=shape.lanes_sweep)
+                self.values[value] = total.result(across_lanes=variant.lanes_sweep)
 
     def _both(
         self, width: int, remaining: Value, emit: Callable[[Lanes], Sequence[Value]]
@@ -179,7 +180,7 @@ class Nest:
 
     def _place(self, array: int, offsets: Offsets) -> Place:
         pointer, stride = self.arrays[array] + offsets[array], self.strides[array][self.lane_dim]
-        return Place(pointer, self.dtypes[array], self.shape.patterns[array], stride)
+        return Place(pointer, self.dtypes[array], self.variant.patterns[array], stride)
 
     def _block(
         self, body: Sequence[plugin.Value], offsets: Offsets, width: int, remaining: Value
@@ -203,19 +204,19 @@ class Nest:
         if plain := [value for value in body if value.op == "load" and not value.operands]:
             load_all(plain)
         for value in body:
-            if value in self.values or value.op in _EFFECTS:
+            if value in self.values or value.op in plugin.EFFECTS:
                 continue
             if value.op == "load":
                 load_all([value])
             else:
                 self.values[value] = self._varying(value, offsets, width)
-        if effects := [value for value in body if value.op in (*_EFFECTS, "check")]:
+        if effects := [value for value in body if value.op in (*plugin.EFFECTS, "check")]:
             self._both(width, remaining, take_effect)
 
     def _varying(self, value: plugin.Value, offsets: Offsets, width: int) -> Value:
         if value.op == "position":
             operand: int = len(self.arrays) + value.attribute
-            if width == 1 or self.shape.patterns[operand] is Pattern.ZERO:
+            if width == 1 or self.variant.patterns[operand] is Pattern.ZERO:
                 return offsets[operand]
             lanes = self.b.constants(range(width), I64)
             return lanes * self.strides[operand][self.lane_dim] + offsets[operand]
@@ -255,6 +256,6 @@ class Nest:
             self.status.set(self.status.get() | failed.any().to(I64) << value.attribute)
         else:
             total, term = self.totals[value], operands[0]
-            if lanes.count is not None and self.shape.lanes_sweep:
+            if lanes.count is not None and self.variant.lanes_sweep:
                 term = self.b.select(lanes.mask(), term, total.start)
             total.take(term)

@@ -53,7 +53,9 @@ def _lanes_sweep(traits: _Traits, geometry: plugin.Geometry) -> bool:
     return strided[0] <= strided[1]
 
 
-def choose_shape(kernel: plugin.Kernel, geometry: plugin.Geometry, target: Target) -> nest.Shape:
+def choose_variant(
+    kernel: plugin.Kernel, geometry: plugin.Geometry, target: Target
+) -> nest.Variant:
     lanes_sweep = _lanes_sweep(_traits(kernel), geometry)
     dim = -1 if lanes_sweep else len(geometry.parallel) - 1
     size = geometry.swept[-1] if lanes_sweep else geometry.parallel[-1]
@@ -65,23 +67,23 @@ def choose_shape(kernel: plugin.Kernel, geometry: plugin.Geometry, target: Targe
         Pattern.UNIT if size == 1 else Pattern(min(strides[dim], Pattern.GENERAL))
         for strides in geometry.strides
     ]
-    return nest.Shape(
+    return nest.Variant(
         len(geometry.parallel), len(geometry.swept), width, lanes_sweep, tuple(patterns)
     )
 
 
-def generator(kernel: plugin.Kernel, shape: nest.Shape) -> jit.Generator:
-    return launcher.task_function(lambda task: nest.Nest(task, kernel, shape).emit())
+def generator(kernel: plugin.Kernel, variant: nest.Variant) -> jit.Generator:
+    return launcher.task_function(lambda task: nest.Nest(task, kernel, variant).emit())
 
 
 @functools.lru_cache(maxsize=4096)
-def _address(kernel: plugin.Kernel, shape: nest.Shape) -> int:
-    return jit.load(f"{shape}\n{kernel.text}", generator(kernel, shape))
+def _address(kernel: plugin.Kernel, variant: nest.Variant) -> int:
+    return jit.load(f"{variant}\n{kernel.text}", generator(kernel, variant))
 
 
-def _steps(geometry: plugin.Geometry, shape: nest.Shape) -> int:
+def _steps(geometry: plugin.Geometry, variant: nest.Variant) -> int:
     line = geometry.parallel[-1]
-    return geometry.rows // line * (line if shape.lanes_sweep else -(-line // shape.width))
+    return geometry.rows // line * (line if variant.lanes_sweep else -(-line // variant.width))
 
 
 def _work(kernel: plugin.Kernel, geometry: plugin.Geometry) -> int:
@@ -100,11 +102,11 @@ class CpuRenderer(plugin.Renderer):
     extras = frozenset({"erf", "erfc"})
 
     def render(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> plugin.Launch:
-        shape, work = choose_shape(kernel, geometry, host_target()), _work(kernel, geometry)
-        steps = _steps(geometry, shape)
+        variant, work = choose_variant(kernel, geometry, host_target()), _work(kernel, geometry)
+        steps = _steps(geometry, variant)
         per_task = -(-steps // _task_count(work))
         return launcher.bind(
-            _address(kernel, shape),
+            _address(kernel, variant),
             _traits(kernel).signature,
             nest.parameters(geometry, per_task, steps),
             tasks=-(-steps // per_task),
@@ -116,5 +118,5 @@ class CpuRenderer(plugin.Renderer):
         tasks = _task_count(_work(kernel, geometry) // 4)
         if tasks == 1:
             return 1
-        steps = _steps(geometry, choose_shape(kernel, geometry, host_target()))
+        steps = _steps(geometry, choose_variant(kernel, geometry, host_target()))
         return 1 if steps >= launcher.thread_count() else -(-tasks // steps)

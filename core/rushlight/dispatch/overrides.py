@@ -1,0 +1,122 @@
+"""``__torch_function__``: letting an argument's class take over a public function.
+
+Ordinary tensors pay next to nothing for it. Functions look at their arguments' classes. Methods
+are intercepted on the subclass itself. Whatever slips past both, such as ``plain.add(special)``,
+is caught by the TorchFunction key, which only the instances of such subclasses carry.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar, cast
+
+from rushlight.dispatch.keys import TORCH_FUNCTION, DispatchKeySet, Plan
+from rushlight.dispatch.operator import Operator
+from rushlight.dispatch.state import local, using
+from rushlight.tensors.devices import device
+from rushlight.tensors.dtypes import dtype
+from rushlight.tensors.strides import Size
+from rushlight.tensors.tensor import Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_ONLY = frozenset({TORCH_FUNCTION})
+
+#: Classes known to override nothing, so that one set lookup clears most arguments.
+ORDINARY: set[type] = {Tensor, int, float, bool, str, type(None), dtype, device, Size}
+
+
+def disabled(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """As a class's ``__torch_function__``, this says that it overrides nothing."""
+    with suspended():
+        return func(*args, **(kwargs or {}))
+
+
+def suspended() -> AbstractContextManager[None]:
+    """Within this, Tensor subclasses' ``__torch_function__`` is not called."""
+    return using(local.state.excluding(_ONLY))
+
+
+def by_precedence(values: Iterable[Any], overrides: Callable[[type], bool]) -> list[Any]:
+    """One argument for each overriding class: left to right, but subclasses before their bases."""
+    found: list[Any] = []
+    for value in values:
+        for item in value if type(value) in (tuple, list) else (value,):
+            kind = type(item)
+            if overrides(kind) and all(type(other) is not kind for other in found):
+                bases = (at for at, other in enumerate(found) if isinstance(item, type(other)))
+                found.insert(next(bases, len(found)), item)
+    return found
+
+
+def _overrides(kind: type) -> bool:
+    if kind in ORDINARY or getattr(kind, "__torch_function__", disabled) is disabled:
+        return False
+    return not (issubclass(kind, Tensor) and TORCH_FUNCTION in local.state.excluded)
+
+
+def has_torch_function(relevant_args: Iterable[Any]) -> bool:
+    """Whether the class of any of these would take over a function that got it."""
+    return bool(by_precedence(relevant_args, _overrides))
+
+
+def handle_torch_function(
+    public_api: Callable[..., Any], relevant_args: Iterable[Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    """Offer the call to each overriding class, until one does not return NotImplemented."""
+    candidates = by_precedence(relevant_args, _overrides)
+    types = tuple(map(type, candidates))
+    for candidate in candidates:
+        result = candidate.__torch_function__(public_api, types, args, kwargs)
+        if result is not NotImplemented:
+            return result
+    names = ", ".join(kind.__name__ for kind in types)
+    raise TypeError(f"{public_api.__name__}: no __torch_function__ implements it; tried {names}")
+
+
+def overridable(function: _Function, positional: Callable[..., Any] | None = None) -> _Function:
+    """Make a public function honour ``__torch_function__``.
+
+    ``positional`` may be a quicker way to the same thing, for calls with no keywords.
+    """
+    direct = positional or function
+
+    @functools.wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values()) if kwargs else args
+        for value in given:
+            if value.__class__ not in ORDINARY:
+                if has_torch_function(given):
+                    return handle_torch_function(public, given, *args, **kwargs)
+                break
+        return function(*args, **kwargs) if kwargs else direct(*args)
+
+    return cast(_Function, public)
+
+
+def call_overridden(op: Operator, args: tuple[Any, ...]) -> Any:
+    """Offer an operator's call as that of the method of its name, if there is one."""
+    positional, keywords = op.as_called(args)
+    is_method = op.schema.namespace == "aten" and op.schema.takes_self and hasattr(Tensor, op.name)
+    public = getattr(Tensor, op.name) if is_method else op
+    return handle_torch_function(public, args, *positional, **keywords)
+
+
+@TORCH_FUNCTION.handler
+def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+    def run(*args: Any) -> Any:
+        if has_torch_function(args):
+            return call_overridden(op, args)
+        with suspended():
+            return op.apply(args)
+
+    return run
+
+
+def _take_over_refused(op: Operator, args: tuple[Any, ...]) -> Any:
+    strangers = [x for x in by_precedence(args, _overrides) if not isinstance(x, Tensor)]
+    return call_overridden(op, args) if strangers else NotImplemented
+
+
+Operator.on_wrong_types = _take_over_refused

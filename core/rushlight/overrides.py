@@ -1,0 +1,10 @@
+"""Helpers for classes and functions that take part in ``__torch_function__``."""
+
+from rushlight.dispatch.overrides import handle_torch_function, has_torch_function
+
+__all__ = ["handle_torch_function", "has_torch_function", "is_tensor_like"]
+
+
+def is_tensor_like(inp: object) -> bool:
+    """Whether it is a tensor, or of a class that has ``__torch_function__``."""
+    return hasattr(type(inp), "__torch_function__")

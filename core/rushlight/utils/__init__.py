@@ -1,0 +1,12 @@
+"""Utilities, under PyTorch's names. Each loads on first use."""
+
+import importlib
+from types import ModuleType
+
+_SUBMODULES = ("_python_dispatch", "_pytree", "cpp_extension")
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _SUBMODULES:
+        raise AttributeError(f"module 'rushlight.utils' has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
