@@ -5,7 +5,8 @@ PYTEST := $(BIN)/python -m pytest -q -n auto
 PROJECTS := pyproject.toml $(wildcard backends/*/pyproject.toml)
 BACKENDS := -e backends/cpu_llvm -e backends/meta
 
-# The suites that compute, which run again without plans and on the baseline instruction set.
+# The suites that compute run again without plans, and those of generated code on the baseline
+# instruction set.
 COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops tests/nn tests/optim
 BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
@@ -15,8 +16,8 @@ demo: $(VENV)/.examples
 	$(BIN)/python examples/train_gpt.py
 
 test: $(VENV)/.test
-	$(PYTEST) --no-plans $(COMPUTING)
-	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) tests/backends/cpu_llvm tests/loops tests/ops
+	$(PYTEST) --no-plans $(COMPUTING) -k 'not meta-'
+	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) -k 'cpu_llvm or loops or cpu-prims'
 	$(PYTEST)
 
 lint: $(VENV)/.lint

@@ -21,10 +21,12 @@ NOT_OPERATORS = {
 }
 
 
+# The tests of packaging run the same kit on the NumPy device.
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("target", ["cpu", "meta", "reference"])
-def test_operator_matches_its_row(target, name, reference_device):
-    for check in conformance.checks(target, [name]):
+@pytest.mark.parametrize("target", ["cpu", "meta"])
+def test_operator_matches_its_row(target, name, request):
+    dtypes = [rushlight.float32] if request.config.getoption("--no-plans") else None
+    for check in conformance.checks(target, [name], dtypes):
         if not str(check).startswith("runtime."):
             check()
 

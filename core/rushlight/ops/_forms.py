@@ -128,6 +128,11 @@ def _with_out(name: str, inner: Form, takes_options: bool) -> Form:
     return call
 
 
+def write_out(name: str, out: Any, function: Form, /, *args: Any, **kwargs: Any) -> Tensor | Any:
+    """``out=`` for a function that is written out: store the result of ``function`` there."""
+    return _with_out(name, function, takes_options=False)(*args, out=out, **kwargs)
+
+
 def _store(name: str, out: Tensor, result: Tensor, inputs: list[Tensor]) -> None:
     if out.device is not result.device:
         raise RuntimeError(f"{name}: out is on {out.device}, but the result is on {result.device}")

@@ -1,6 +1,7 @@
 """Layers that zero random parts of their input in training."""
 
 from rushlight.nn import functional as F
+from rushlight.nn.functional import _dropout
 from rushlight.nn.modules.module import Module
 from rushlight.tensors.tensor import Tensor
 
@@ -12,7 +13,7 @@ class Dropout(Module):
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
-        F._check_probability("Dropout", p)
+        _dropout._check_probability("Dropout", p)
         self.p, self.inplace = p, inplace
 
     def forward(self, input: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Self
 import rushlight
 from rushlight.nn import functional as F
 from rushlight.nn import init
+from rushlight.nn.functional import _embedding
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.tensors.tensor import Tensor
@@ -32,9 +33,9 @@ class Embedding(Module):
         dtype: rushlight.dtype | None = None,
     ) -> None:
         super().__init__()
-        F._check_dense_gradient("Embedding", scale_grad_by_freq, sparse)
+        _embedding._check_dense_gradient("Embedding", scale_grad_by_freq, sparse)
         if padding_idx is not None:
-            padding_idx = F._padding_row("Embedding", padding_idx, num_embeddings)
+            padding_idx = _embedding._padding_row("Embedding", padding_idx, num_embeddings)
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx, self.max_norm, self.norm_type = padding_idx, max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse

@@ -9,32 +9,17 @@ From that the conformance kit derives the other dtypes and memory layouts, the m
 ``out=`` forms, and the gradients.
 """
 
-from rushlight.testing._table import (
-    activations,
-    arithmetic,
-    attention,
-    conversion,
-    creation,
-    elementary,
-    gathering,
-    joining,
-    logic,
-    losses,
-    normalization,
-    prims,
-    products,
-    protocols,
-    random,
-    reductions,
-    subscripts,
-    updates,
-    views,
-)
+import importlib
+import pkgutil
 
-# From the simplest to the most derived, so that the first failure is the most telling.
-_FAMILIES = (
-    *(prims, views, conversion, creation, arithmetic, elementary, logic, reductions, joining),
-    *(gathering, subscripts, products, protocols, activations, normalization, losses, random),
-    *(attention, updates),
-)
-ROWS = [each for family in _FAMILIES for each in family.ROWS]
+from rushlight.testing._table.row import Row
+
+# The simplest families come first, so that the first failure is the most telling.
+_FIRST = ("prims", "views", "conversion", "creation", "arithmetic", "elementary", "logic")
+_FAMILIES = dict.fromkeys([*_FIRST, *[module.name for module in pkgutil.iter_modules(__path__)]])
+
+ROWS: list[Row] = [
+    each
+    for family in _FAMILIES
+    for each in getattr(importlib.import_module(f"{__name__}.{family}"), "ROWS", ())
+]

@@ -1,0 +1,9 @@
+"""The layers as functions, which take their weights as arguments. One family a file."""
+
+from rushlight.nn.functional._activation import *
+from rushlight.nn.functional._attention import *
+from rushlight.nn.functional._dropout import *
+from rushlight.nn.functional._embedding import *
+from rushlight.nn.functional._linear import *
+from rushlight.nn.functional._loss import *
+from rushlight.nn.functional._normalization import *
