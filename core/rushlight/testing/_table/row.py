@@ -161,8 +161,9 @@ Generator = Callable[[Make], Samples]
 class Row:
     """One operator, with all its overloads and forms.
 
-    ``name`` is a function of ``rushlight``, a member of ``Tensor``, an ``aten`` operator, or
-    ``prims.<name>``. The first sample should be small and ordinary: all forms are tried on it.
+    ``name`` is a function of ``rushlight``, a member of ``Tensor``, an ``aten`` operator,
+    ``nn.functional.<name>`` or ``prims.<name>``. The first sample should be small and ordinary: all
+    forms are tried on it.
 
     ``reference`` gets a sample's arguments, less the ``device`` keyword, with floats as float64.
     A float64 result stands for the dtype that the call names, or else that its floats promote to,
@@ -202,6 +203,8 @@ class Row:
         """Where the operator is found, from ``rushlight``."""
         if self.is_primitive:
             return f"ops.{self.name}"
+        if "." in self.name:
+            return self.name
         found = getattr(rushlight, self.name, None)
         if callable(found) and not self.name.startswith("_"):
             return self.name
