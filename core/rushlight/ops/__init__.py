@@ -15,6 +15,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     gathering,
     joining,
     logic,
+    lookup,
     losses,
     normalization,
     prims,

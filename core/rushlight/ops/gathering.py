@@ -161,29 +161,6 @@ def index_select(self: Tensor, dim: int, index: Tensor) -> Tensor:
     return gather.call(self, dim, along(as_index("index_select", index), self._impl.shape, dim))
 
 
-def _embedding_backward(
-    grad: Tensor, weight_impl: TensorImpl, indices: Tensor, padding_idx: int
-) -> Tensor:
-    rows = grad.reshape(indices.numel(), weight_impl.shape[1])
-    total = _index_select_backward(rows, weight_impl, 0, indices)
-    if padding_idx >= 0:
-        total[padding_idx] = 0
-    return total
-
-
-@composite(
-    "embedding(Tensor weight, Tensor indices, int padding_idx=-1) -> Tensor",
-    derivative=Derivative(weight=_embedding_backward),
-)
-def embedding(weight: Tensor, indices: Tensor, padding_idx: int) -> Tensor:
-    """The rows of ``weight`` that ``indices`` name. Row ``padding_idx`` gets no gradient."""
-    if weight.ndim != 2:
-        raise RuntimeError(
-            f"embedding: the weight must be a matrix, got shape {weight._impl.shape}"
-        )
-    return index_select.call(weight, 0, indices.reshape(-1)).view(*indices.shape, weight.shape[1])
-
-
 @composite(
     "masked_fill(Tensor self, Tensor mask, Tensor value) -> Tensor",
     numbers=("value",),

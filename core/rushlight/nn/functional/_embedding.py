@@ -2,7 +2,7 @@
 
 from rushlight.autograd import no_grad
 from rushlight.dispatch.overrides import overridable
-from rushlight.ops import gathering
+from rushlight.ops import lookup
 from rushlight.ops.reductions import vector_norm
 from rushlight.tensors.tensor import Tensor
 
@@ -15,15 +15,9 @@ def _padding_row(name: str, padding_idx: int, rows: int) -> int:
     return padding_idx % rows
 
 
-def _check_dense_gradient(name: str, scale_grad_by_freq: bool, sparse: bool) -> None:
-    if scale_grad_by_freq or sparse:
-        option = "sparse" if sparse else "scale_grad_by_freq"
-        raise NotImplementedError(f"{name}: {option}=True is not supported")
-
-
 @no_grad()
 def _shorten_rows(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
-    rows = gathering.embedding.call(weight, indices)
+    rows = lookup.embedding.call(weight, indices)
     norms = vector_norm(rows, norm_type, -1, keepdim=True)
     weight[indices] = rows.where(norms <= max_norm, rows * (max_norm / (norms + 1e-7)))
 
@@ -41,10 +35,11 @@ def embedding(
     """The rows of ``weight`` that ``input`` names. Row ``padding_idx`` gets no gradient.
 
     With ``max_norm``, any of those rows whose ``norm_type``-norm is greater is first scaled down
-    to it, in ``weight`` itself. ``scale_grad_by_freq`` and ``sparse`` are refused.
+    to it, in ``weight`` itself. With ``scale_grad_by_freq``, a row's gradient is divided by how
+    often it was named. ``sparse`` is refused.
     """
-    _check_dense_gradient("embedding", scale_grad_by_freq, sparse)
+    lookup.check_dense_gradient("embedding", sparse)
     padding = -1 if padding_idx is None else _padding_row("embedding", padding_idx, len(weight))
     if max_norm is not None:
         _shorten_rows(weight, input, max_norm, norm_type)
-    return gathering.embedding.call(weight, input, padding)
+    return lookup.embedding.call(weight, input, padding, scale_grad_by_freq)

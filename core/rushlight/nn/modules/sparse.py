@@ -8,6 +8,7 @@ from rushlight.nn import init
 from rushlight.nn.functional import _embedding
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.ops.lookup import check_dense_gradient
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["Embedding"]
@@ -33,7 +34,7 @@ class Embedding(Module):
         dtype: rushlight.dtype | None = None,
     ) -> None:
         super().__init__()
-        _embedding._check_dense_gradient("Embedding", scale_grad_by_freq, sparse)
+        check_dense_gradient("Embedding", sparse)
         if padding_idx is not None:
             padding_idx = _embedding._padding_row("Embedding", padding_idx, num_embeddings)
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
@@ -89,6 +90,7 @@ class Embedding(Module):
 
     def extra_repr(self) -> str:
         defaults = {"padding_idx": None, "max_norm": None, "norm_type": 2}
+        defaults["scale_grad_by_freq"] = False
         changed = [
             f"{name}={getattr(self, name)}"
             for name, default in defaults.items()

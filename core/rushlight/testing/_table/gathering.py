@@ -61,13 +61,6 @@ def _index_select(x: Array, dim: int, index: Array) -> Array:
     return np.take(x, index.reshape(-1), dim) if x.ndim else x
 
 
-def _embeddings(make: Make) -> Samples:
-    yield from [call(make(4, 5), make.indices(4, *shape)) for shape in ((2, 3), (), (0,))]
-    yield call(make(3, 1), np.array([0, 1, 2, 2]), 1).with_gradient([[1], [0], [2]])
-    yield from [call(make(3, 2), np.array([n])).raises(IndexError).reading() for n in (3, -1)]
-    yield call(make(3), np.array([0])).raises(RuntimeError)
-
-
 def _masked_fills(make: Make) -> Samples:
     yield call(make(3, 5), make.mask(3, 5), make.number)
     yield call(make(3, 5), make.mask(5), make())
@@ -128,7 +121,6 @@ ROWS = [
     Row("scatter_", scatter, _scatters(duplicates=False)),
     Row("scatter_add", partial(scatter, how="add"), _scatters(duplicates=True), tolerance=SUMMED),
     Row("index_select", _index_select, _selections),
-    Row("embedding", lambda weight, indices, padding_idx=-1: weight[indices], _embeddings),
     Row("masked_fill", lambda x, mask, value: np.where(mask, value, x), _masked_fills),
     Row("masked_select", _masked_select, _masked_selects, needs_data=True),
     Row(
