@@ -10,7 +10,15 @@ from rushlight._threads import get_num_threads, set_num_threads
 from rushlight.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
 from rushlight.ops import _declare, _forms
 from rushlight.ops._namespaces import namespaces as ops
-from rushlight.random import Generator, default_generator, initial_seed, manual_seed, seed
+from rushlight.random import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
 from rushlight.tensors.devices import device, get_default_device, set_default_device
 from rushlight.tensors.dtypes import (
     bfloat16,

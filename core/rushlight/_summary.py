@@ -105,7 +105,7 @@ class _Meter(TorchDispatchMode):
 
 def _on_meta(tensor: Tensor) -> Tensor:
     twin = tensor.detach().new_empty_strided(tensor.shape, tensor.stride(), device=_META)
-    return Tensor._make_subclass(type(tensor), twin, tensor.requires_grad)  # type: ignore[attr-defined,no-any-return]
+    return Tensor._make_subclass(type(tensor), twin, tensor.requires_grad)
 
 
 def _copy_to_meta(model: Module) -> Module:

@@ -4,15 +4,31 @@ from __future__ import annotations
 
 import operator
 import os
+import struct
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
-from rushlight._locks import forksafe_lock
-from rushlight.tensors import devices
+import numpy as np
 
-__all__ = ["Generator", "default_generator", "initial_seed", "manual_seed", "seed"]
+from rushlight._locks import forksafe_lock
+from rushlight.tensors import devices, dtypes, host
+from rushlight.tensors.tensor import Tensor
+
+__all__ = [
+    "Generator",
+    "default_generator",
+    "fork_rng",
+    "get_rng_state",
+    "initial_seed",
+    "manual_seed",
+    "seed",
+    "set_rng_state",
+]
 
 _SPAN = 1 << 64
+_STATE, _STATE_VERSION = struct.Struct("<8sQQ"), b"philox/1"  # then the seed and the draws
 _lock = forksafe_lock()
 
 
@@ -48,6 +64,35 @@ class Generator:
     def initial_seed(self) -> int:
         return self._seed
 
+    def get_state(self) -> Tensor:
+        """The position in the stream, as bytes in a CPU tensor."""
+        with _lock:
+            state = _STATE.pack(_STATE_VERSION, self._seed, self._draws)
+        return host.from_array(np.frombuffer(state, np.uint8), devices.CPU)
+
+    def set_state(self, new_state: Tensor) -> Self:
+        """Go to a position that ``get_state`` gave."""
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
+            raise TypeError("set_state: expected a uint8 tensor from get_state")
+        state = host.to_array(new_state).tobytes()
+        if len(state) != _STATE.size or not state.startswith(_STATE_VERSION):
+            raise RuntimeError(
+                f"set_state: these {len(state)} bytes are not the state of a rushlight generator; "
+                "PyTorch's states are for another stream, so use manual_seed instead"
+            )
+        with _lock:
+            _, self._seed, self._draws = _STATE.unpack(state)
+        return self
+
+    def clone_state(self) -> Generator:
+        """Another generator at the same position."""
+        return Generator(self.device).set_state(self.get_state())
+
+    __setstate__ = set_state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, (self.device,), self.get_state()
+
     def _draw(self) -> tuple[int, int]:
         """The key and the counter, as int64, for one tensor of random numbers."""
         if _batching.depth:
@@ -76,3 +121,24 @@ def seed() -> int:
 def initial_seed() -> int:
     """The default generator's seed."""
     return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The default generator's state."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Restore the default generator to a state that ``get_rng_state`` gave."""
+    default_generator.set_state(new_state)
+
+
+@contextmanager
+def fork_rng(devices: Any = None, enabled: bool = True) -> Iterator[None]:
+    """Restore the default generator on the way out. It serves all ``devices`` at once."""
+    state = get_rng_state()
+    try:
+        yield
+    finally:
+        if enabled:
+            set_rng_state(state)

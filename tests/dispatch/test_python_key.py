@@ -155,3 +155,12 @@ def test_a_wrapper_subclass_trains_below_autograd():
     assert x.sum().item() == -0.5
     with pytest.raises(RuntimeError, match="no storage"):
         x.data_ptr()
+
+
+def test_another_librarys_tensor_is_an_argument_like_any_other():
+    class Foreign:
+        _make_subclass = None
+        __torch_function__ = classmethod(lambda cls, func, types, args, kwargs: func(*args))
+
+    with pytest.raises(TypeError, match="must be Tensor, not Foreign"):
+        rl.exp(Foreign())

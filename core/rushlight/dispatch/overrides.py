@@ -53,7 +53,10 @@ def by_precedence(values: Iterable[Any], overrides: Callable[[type], bool]) -> l
 def _overrides(kind: type) -> bool:
     if kind in ORDINARY or getattr(kind, "__torch_function__", disabled) is disabled:
         return False
-    return not (issubclass(kind, Tensor) and TORCH_FUNCTION in local.state.excluded)
+    if issubclass(kind, Tensor):
+        return TORCH_FUNCTION not in local.state.excluded
+    # PyTorch's own tensors have the method too, and would only call the function again.
+    return not hasattr(kind, "_make_subclass")
 
 
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:

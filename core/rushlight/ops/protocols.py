@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,8 +13,7 @@ from rushlight.dispatch.operator import operators
 from rushlight.dispatch.schema import ArgumentError
 from rushlight.ops._forms import LazyMethod
 from rushlight.tensors import dtypes, host
-from rushlight.tensors.storage import Storage
-from rushlight.tensors.tensor import Tensor, assemble, method
+from rushlight.tensors.tensor import Tensor, method
 
 _ARITHMETIC = {
     "add": "add.Tensor",
@@ -146,42 +144,3 @@ def __array_wrap__(
     self: Tensor, array: NDArray[Any], context: Any = None, scalar: bool = False
 ) -> Tensor:
     return host.from_numpy(np.asarray(array))
-
-
-def _copy_storage(self: Tensor) -> Storage:
-    storage = self.untyped_storage()
-    whole = self.as_strided((storage._nbytes // self.itemsize,), (1,), 0)
-    return whole.clone().untyped_storage()
-
-
-@method
-def __copy__(self: Tensor) -> Tensor:
-    return _rebuild(self, self.untyped_storage(), self._counter, dict(self.__dict__))
-
-
-@method
-def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
-    if not self.is_leaf:
-        raise RuntimeError("only tensors with no history can be deep-copied; detach() it first")
-    key = id(self._storage)  # tensors that share memory go on sharing it
-    if key not in memo:
-        memo[key] = _copy_storage(self.data)
-        memo.setdefault(id(memo), []).append(self._storage)
-    attributes = {name: value for name, value in self.__dict__.items() if name != "_frozen_node"}
-    result = memo[id(self)] = _rebuild(self, memo[key], None, {})
-    result.__dict__.update(copy.deepcopy(attributes, memo))
-    return result
-
-
-def _rebuild(
-    like: Tensor, storage: Storage, counter: list[int] | None, attributes: dict[str, Any]
-) -> Tensor:
-    result = assemble(like.data._impl, storage, like._offset, counter, type(like))
-    attributes.pop("_frozen_node", None)
-    result.__dict__.update(attributes)
-    return result.requires_grad_(like.requires_grad)
-
-
-@method
-def __reduce_ex__(self: Tensor, protocol: int) -> Any:
-    raise TypeError("a tensor cannot be pickled; pickle tensor.numpy() instead")

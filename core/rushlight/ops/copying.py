@@ -1,0 +1,82 @@
+"""Tensors under ``copy`` and ``pickle``. Those that share memory go on sharing it."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from rushlight.autograd._node import detached
+from rushlight.tensors import dtypes
+from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.storage import Storage
+from rushlight.tensors.strides import Shape
+from rushlight.tensors.tensor import Tensor, assemble, method
+
+# What autograd keeps among a tensor's attributes, which belongs to that one object.
+_AUTOGRAD_STATE = frozenset({"_grad", "_frozen_node"})
+
+
+def _attributes(tensor: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(tensor).items() if name not in _AUTOGRAD_STATE}
+
+
+def _flat(storage: Storage, dtype: dtypes.dtype) -> Tensor:
+    return assemble(
+        TensorImpl.dense((storage.nbytes() // dtype.itemsize,), dtype, storage.device), storage
+    )
+
+
+def _rebuild_v1(
+    kind: type[Tensor],
+    storage: Storage,
+    dtype: dtypes.dtype,
+    offset: int,
+    shape: Shape,
+    strides: Shape,
+    requires_grad: bool,
+) -> Tensor:
+    """Pickles name this function, so it must stay here, and keep reading what they hold."""
+    checked = _flat(storage, dtype).as_strided(shape, strides, offset)
+    return Tensor._make_subclass(kind, checked, requires_grad)
+
+
+def _parts(self: Tensor, storage: Storage) -> tuple[Any, ...]:
+    impl = self._impl
+    return (
+        type(self),
+        storage,
+        impl.dtype,
+        self._offset,
+        impl.shape,
+        impl.strides,
+        self.requires_grad,
+    )
+
+
+@method
+def __reduce_ex__(self: Tensor, protocol: int) -> Any:
+    """The whole storage is written. The history and ``grad`` are not."""
+    return _rebuild_v1, _parts(self, self.untyped_storage()), _attributes(self) or None
+
+
+@method
+def __copy__(self: Tensor) -> Tensor:
+    result = Tensor._make_subclass(type(self), detached(self), self.requires_grad)
+    vars(result).update(_attributes(self))
+    return result
+
+
+@method
+def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("only tensors with no history can be deep-copied; detach() it first")
+    storage = self.untyped_storage()
+    if id(storage) not in memo:
+        # Copied on its device, in the widest words that make up the whole of it.
+        words = dtypes.int32 if storage.nbytes() % 4 == 0 else self.dtype
+        memo[id(storage)] = _flat(storage, words).clone().untyped_storage()
+        memo.setdefault(id(memo), []).append(storage)
+    result = memo[id(self)] = _rebuild_v1(*_parts(self, memo[id(storage)]))
+    vars(result).update(copy.deepcopy(_attributes(self), memo))
+    result.grad = copy.deepcopy(self._grad, memo)
+    return result
