@@ -167,7 +167,8 @@ def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
         names["input"] = "self"
     if names:
         form = _renaming(name, form, names)
-    creates = "device" in parameters and not any(x.type == "Tensor" for x in schema.arguments)
+    operands = {x.name for x in schema.arguments if x.type == "Tensor"} - overloads[0].numbers
+    creates = "device" in parameters and not operands
     if "device" in parameters:
         form = _factory(name, form, creates)
     if not as_method and not schema.returns_view and not schema.written:

@@ -202,6 +202,11 @@ _constant_factories("zeros", 0)
 _constant_factories("ones", 1)
 
 
+def widest_float(device: Device) -> dtypes.dtype:
+    has_double = dtypes.float64 in device_types[(device or devices.CPU).type].dtypes
+    return dtypes.float64 if has_double else dtypes.float32
+
+
 @pointwise("_ramp_(Tensor(a!) self, Scalar start, Scalar step) -> Tensor(a!)")
 def _ramp_(self: Tensor, start: Tensor, step: Tensor) -> Tensor:
     return start + step * prims.position(self, None).to(self.dtype)
@@ -222,9 +227,7 @@ def arange_between(start: float, end: float, step: float, dtype: DType, device: 
     if all(isinstance(number, int) for number in (start, end, step)):
         count, exact = -((start - end) // step), dtypes.int64
     else:
-        count, exact = math.ceil((end - start) / step), dtypes.float64
-        if exact not in device_types[(device or devices.CPU).type].dtypes:
-            exact = dtypes.float32
+        count, exact = math.ceil((end - start) / step), widest_float(device)
         if not dtype.is_floating_point:
             start, step = int(start), int(step)
     return _ramp_.call(empty.call((count,), dtype=exact, device=device), start, step).to(dtype)

@@ -47,6 +47,20 @@ def gather(self: Tensor, dim: int, index: Tensor) -> Tensor:
     return picked if index.ndim else picked.squeeze(0)
 
 
+def covered_by(name: str, index: Tensor, src: Tensor) -> Tensor:
+    """The part of ``src`` that has the shape of ``index``, which is all that a scatter reads."""
+    if src.shape == index.shape:
+        return src
+    if not index.numel():
+        return src.flatten()[:0].view(index.shape)
+    wanted, src = index.shape or (1,), _at_least_1d(src)
+    if src.ndim != len(wanted) or any(n < m for n, m in zip(src.shape, wanted, strict=True)):
+        raise RuntimeError(
+            f"{name}: index of shape {index._impl.shape} exceeds src of {src._impl.shape}"
+        )
+    return src[tuple(map(slice, wanted))].view(index.shape)
+
+
 def scatter_into(
     name: str, self: Tensor, dim: int, index: Tensor, src: Any, how: str | None
 ) -> Tensor:
@@ -61,24 +75,12 @@ def scatter_into(
     index, src = apart(name, self, index), apart(name, self, src)
     if not index.numel():
         return self
-    index, src = _at_least_1d(as_index(name, index)), _at_least_1d(src)
-    if src.shape != index.shape:
-        if src.ndim != index.ndim or any(
-            n < m for n, m in zip(src.shape, index.shape, strict=True)
-        ):
-            raise RuntimeError(
-                f"{name}: index of shape {index._impl.shape} exceeds src of {src._impl.shape}"
-            )
-        src = src[tuple(map(slice, index.shape))]
+    index, src = _at_least_1d(as_index(name, index)), _at_least_1d(covered_by(name, index, src))
     if how == "add" and self.dtype is not dtypes.widened(self.dtype):
         return self.copy_(scatter_into(name, self.float(), dim, index, src.float(), how))
-    prims.scatter_(
-        _at_least_1d(self),
-        dim,
-        index,
-        src,
-        "maximum" if how and self.dtype is dtypes.bool_ else how,
-    )
+    if how and self.dtype is dtypes.bool_:
+        how = {"add": "maximum", "mul": "minimum"}.get(how, how)
+    prims.scatter_(_at_least_1d(self), dim, index, src, how)
     return self
 
 

@@ -15,6 +15,14 @@ from rushlight.tensors.tensor import Tensor, allocator
 _SKIPPED = (0,)  # the shape of an empty list, which may be joined to anything
 
 
+def suggested_format(x: Tensor) -> strides.memory_format:
+    """Channels last if the tensor is laid out so and in no other way, and else contiguous."""
+    format = {4: strides.channels_last, 5: strides.channels_last_3d}.get(x.ndim)
+    if format and not x.is_contiguous() and x.is_contiguous(format):
+        return format
+    return strides.contiguous_format
+
+
 def _cat_shape(tensors: tuple[Tensor, ...], dim: int) -> TensorImpl:
     if not tensors:
         raise ValueError("cat: expected a non-empty list of tensors")
@@ -34,11 +42,8 @@ def _cat_shape(tensors: tuple[Tensor, ...], dim: int) -> TensorImpl:
                 f"cat: shapes {first} and {shape} must match except in dimension {dim}"
             )
     shape = (*first[:dim], sum([impl.shape[dim] for impl in parts]), *first[dim + 1 :])
-    order = None
-    if len(shape) == 4 and all(
-        not x.is_contiguous() and x.is_contiguous(strides.channels_last) for x in tensors
-    ):
-        order = strides.format_order("cat", 4, strides.channels_last)
+    formats = set(map(suggested_format, tensors))
+    order = strides.format_order("cat", len(shape), *formats) if len(formats) == 1 else None
     return TensorImpl.dense(
         shape, dtypes.promote_tiers([x.dtype for x in impls]), impls[0].device, order
     )

@@ -7,3 +7,4 @@ from rushlight.nn.functional._embedding import *
 from rushlight.nn.functional._linear import *
 from rushlight.nn.functional._loss import *
 from rushlight.nn.functional._normalization import *
+from rushlight.nn.functional._padding import *

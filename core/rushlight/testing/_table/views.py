@@ -25,11 +25,11 @@ from rushlight.testing._table.row import (
 )
 
 
-def _cases(*cases: tuple[Any, ...]) -> Generator:
+def cases(*each: tuple[Any, ...]) -> Generator:
     """Each case is a shape, further arguments, and last the error if the call is wrong."""
 
     def samples(make: Make) -> Samples:
-        for shape, *rest in cases:
+        for shape, *rest in each:
             if rest and isinstance(rest[-1], type):
                 yield call(make(*shape), *rest[:-1]).raises(rest[-1])
             else:
@@ -38,11 +38,11 @@ def _cases(*cases: tuple[Any, ...]) -> Generator:
     return samples
 
 
-def _contiguous(generator: Generator) -> Generator:
+def contiguous(generator: Generator) -> Generator:
     return lambda make: [sample.plainly() for sample in generator(make)]
 
 
-def _as_strided(x: Array, size: Shape, stride: Shape, offset: int = 0) -> Array:
+def as_strided(x: Array, size: Shape, stride: Shape, offset: int = 0) -> Array:
     steps = [step * x.itemsize for step in stride]
     return np.lib.stride_tricks.as_strided(x.reshape(-1)[offset:], size, steps)
 
@@ -65,7 +65,7 @@ def _squeeze(x: Array, dim: Dims = None) -> Array:
     return x.squeeze(tuple([d for d in np.atleast_1d(dim) if x.shape[d] == 1]))
 
 
-def _part(x: Array, dim: int, index: Any) -> Array:
+def part(x: Array, dim: int, index: Any) -> Array:
     return x[(*[slice(None)] * (dim % x.ndim), index, ...)]
 
 
@@ -82,13 +82,13 @@ def _like(*shape: int) -> Generator:
     return lambda make: [call(make(3, 1), other=make(*shape))]
 
 
-def _view(name: str, reference: Reference, *generators: Generator, **options: Any) -> Row:
+def view_row(name: str, reference: Reference, *generators: Generator, **options: Any) -> Row:
     """No kernel is involved, so one dtype for each size of element is enough."""
     tried = dtypes.bool_, dtypes.float16, dtypes.float32, dtypes.float64
     return Row(name, reference, *generators, dtypes=tried, view=True, **options)
 
 
-_RESHAPES = _cases(
+_RESHAPES = cases(
     ((3, 4), (2, -1)),
     ((), (1, 1)),
     ((0, 3), (3, 0)),
@@ -96,21 +96,21 @@ _RESHAPES = _cases(
     ((3, 4), (5, -1), RuntimeError),
     ((4,), (-1, -1), RuntimeError),
 )
-_EXPANDS = _cases(((3, 1), (2, -1, 4)), ((), (2, 3)), ((1,), (0,)), ((3, 2), (3, 4), RuntimeError))
-_TRANSPOSES = _cases(((2, 3, 4), 0, -1), ((), 0, 0), ((0, 3), 0, 1), ((2, 3), 0, 2, IndexError))
-_MATRICES = _cases(((3, 5),), ((3,),), ((),), ((2, 3, 4), RuntimeError))
-_SQUEEZES = _cases(
+_EXPANDS = cases(((3, 1), (2, -1, 4)), ((), (2, 3)), ((1,), (0,)), ((3, 2), (3, 4), RuntimeError))
+_TRANSPOSES = cases(((2, 3, 4), 0, -1), ((), 0, 0), ((0, 3), 0, 1), ((2, 3), 0, 2, IndexError))
+_MATRICES = cases(((3, 5),), ((3,),), ((),), ((2, 3, 4), RuntimeError))
+_SQUEEZES = cases(
     ((1, 3, 1),), ((1, 3, 1), -1), ((1, 3, 1), (0, 1)), ((), 0), ((1,), 1, IndexError)
 )
-_UNSQUEEZES = _cases(((3, 5), 1), ((3, 5), -1), ((), 0), ((0,), 0), ((3,), 2, IndexError))
-_SECTIONS = _cases(((3, 5), [2, 0, 3], 1), ((3, 5), [3]), ((5,), [2, 2], RuntimeError))
+_UNSQUEEZES = cases(((3, 5), 1), ((3, 5), -1), ((), 0), ((0,), 0), ((3,), 2, IndexError))
+_SECTIONS = cases(((3, 5), [2, 0, 3], 1), ((3, 5), [3]), ((5,), [2, 2], RuntimeError))
 
 ROWS = [
-    _view(
+    view_row(
         "as_strided",
-        _as_strided,
-        _contiguous(
-            _cases(
+        as_strided,
+        contiguous(
+            cases(
                 ((12,), (3, 2), (1, 4), 2),
                 ((3, 4), (4, 3), (1, 1)),
                 ((4,), (2, 2), (0, 1)),
@@ -120,47 +120,47 @@ ROWS = [
             )
         ),
     ),
-    _view(
+    view_row(
         "view",
         np.reshape,
-        _contiguous(_RESHAPES),
-        _cases(((3, 4), (3, 2, 2))),
+        contiguous(_RESHAPES),
+        cases(((3, 4), (3, 2, 2))),
         lambda make: [call(np.broadcast_to(make(3), (2, 3)), (6,)).raises(RuntimeError)],
     ),
-    _view("reshape", np.reshape, _RESHAPES),
-    _view("view_as", lambda x, other: x.reshape(other.shape), _like(1, 3)),
-    _view("reshape_as", lambda x, other: x.reshape(other.shape), _like(1, 3)),
-    _view(
+    view_row("reshape", np.reshape, _RESHAPES),
+    view_row("view_as", lambda x, other: x.reshape(other.shape), _like(1, 3)),
+    view_row("reshape_as", lambda x, other: x.reshape(other.shape), _like(1, 3)),
+    view_row(
         "flatten",
         _flatten,
         shapes(),
-        _cases(((2, 3, 4), 1), ((2, 3, 4), 0, 1), ((2, 3), 1, 0, RuntimeError)),
+        cases(((2, 3, 4), 1), ((2, 3, 4), 0, 1), ((2, 3), 1, 0, RuntimeError)),
     ),
-    _view("expand", _expand, _EXPANDS),
-    _view("broadcast_to", _expand, _EXPANDS),
-    _view("expand_as", lambda x, other: _expand(x, other.shape), _like(2, 3, 4)),
-    _view(
+    view_row("expand", _expand, _EXPANDS),
+    view_row("broadcast_to", _expand, _EXPANDS),
+    view_row("expand_as", lambda x, other: _expand(x, other.shape), _like(2, 3, 4)),
+    view_row(
         "permute",
         np.transpose,
-        _cases(((2, 3, 4), (-1, 0, 1)), ((), ()), ((2, 3), (0, 0), RuntimeError)),
+        cases(((2, 3, 4), (-1, 0, 1)), ((), ()), ((2, 3), (0, 0), RuntimeError)),
     ),
-    _view("transpose", _transpose, _TRANSPOSES),
-    _view("t", np.transpose, _MATRICES),
-    _view("T", np.transpose, _cases(((3, 5),), ((0, 3),))),
-    _view("mT", np.matrix_transpose, _cases(((2, 3, 4),), ((3,), RuntimeError))),
-    _view(
+    view_row("transpose", _transpose, _TRANSPOSES),
+    view_row("t", np.transpose, _MATRICES),
+    view_row("T", np.transpose, cases(((3, 5),), ((0, 3),))),
+    view_row("mT", np.matrix_transpose, cases(((2, 3, 4),), ((3,), RuntimeError))),
+    view_row(
         "movedim",
         np.moveaxis,
-        _cases(
+        cases(
             ((2, 3, 4), 0, -1), ((2, 3, 4), (0, 1), (2, 0)), ((2, 3), (0, 1), (0,), RuntimeError)
         ),
     ),
-    _view("squeeze", _squeeze, _SQUEEZES),
-    _view("unsqueeze", np.expand_dims, _UNSQUEEZES),
-    _view(
+    view_row("squeeze", _squeeze, _SQUEEZES),
+    view_row("unsqueeze", np.expand_dims, _UNSQUEEZES),
+    view_row(
         "select",
-        _part,
-        _cases(
+        part,
+        cases(
             ((3, 5), 1, -2),
             ((3,), 0, 1),
             ((3, 0), 0, 2),
@@ -168,15 +168,15 @@ ROWS = [
             ((), 0, 0, IndexError),
         ),
     ),
-    _view(
+    view_row(
         "slice",
-        lambda x, dim, *bounds: _part(x, dim, slice(*bounds)),
-        _cases(((3, 5), 1, 1, None, 2), ((5,), 0, -3, 99), ((5,), 0, 4, 2)),
+        lambda x, dim, *bounds: part(x, dim, slice(*bounds)),
+        cases(((3, 5), 1, 1, None, 2), ((5,), 0, -3, 99), ((5,), 0, 4, 2)),
     ),
-    _view(
+    view_row(
         "narrow",
-        lambda x, dim, start, length: _part(x, dim, slice(start, start + length or None)),
-        _cases(
+        lambda x, dim, start, length: part(x, dim, slice(start, start + length or None)),
+        cases(
             ((3, 5), 1, 1, 3),
             ((5,), 0, -2, 2),
             ((5,), 0, 5, 0),
@@ -184,27 +184,27 @@ ROWS = [
             ((5,), 0, 6, 0, IndexError),
         ),
     ),
-    _view("split_with_sizes", _split, _SECTIONS),
-    _view(
-        "split", _split, _cases(((3, 5), 2, -1), ((0, 3), 2), ((3,), 0, RuntimeError)), _SECTIONS
+    view_row("split_with_sizes", _split, _SECTIONS),
+    view_row(
+        "split", _split, cases(((3, 5), 2, -1), ((0, 3), 2), ((3,), 0, RuntimeError)), _SECTIONS
     ),
-    _view(
+    view_row(
         "chunk",
         lambda x, chunks, dim=0: _split(x, -(-x.shape[dim] // chunks), dim),
-        _cases(((3, 5), 2, 1), ((6,), 4), ((3,), 0, RuntimeError)),
+        cases(((3, 5), 2, 1), ((6,), 4), ((3,), 0, RuntimeError)),
     ),
-    _view(
+    view_row(
         "unbind",
-        lambda x, dim=0: tuple([_part(x, dim, n) for n in range(x.shape[dim])]),
-        _cases(((3, 5), 1), ((3,),), ((0, 3),), ((), IndexError)),
+        lambda x, dim=0: tuple([part(x, dim, n) for n in range(x.shape[dim])]),
+        cases(((3, 5), 1), ((3,),), ((0, 3),), ((), IndexError)),
     ),
-    _view("alias", lambda x: x, shapes()),
-    _view("detach", lambda x: x, lambda make: [call(make(2)).with_gradient([0, 0])]),
+    view_row("alias", lambda x: x, shapes()),
+    view_row("detach", lambda x: x, lambda make: [call(make(2)).with_gradient([0, 0])]),
     # These change the tensor that they are given, and so cannot take a leaf that needs a gradient.
-    _view("transpose_", _transpose, _TRANSPOSES, differentiable=False),
-    _view("t_", np.transpose, _MATRICES, differentiable=False),
-    _view("squeeze_", _squeeze, _SQUEEZES, differentiable=False),
-    _view("unsqueeze_", np.expand_dims, _UNSQUEEZES, differentiable=False),
+    view_row("transpose_", _transpose, _TRANSPOSES, differentiable=False),
+    view_row("t_", np.transpose, _MATRICES, differentiable=False),
+    view_row("squeeze_", _squeeze, _SQUEEZES, differentiable=False),
+    view_row("unsqueeze_", np.expand_dims, _UNSQUEEZES, differentiable=False),
     Row(
         "broadcast_shapes",
         np.broadcast_shapes,

@@ -1,0 +1,81 @@
+"""Making evenly spaced numbers, and patterns of indices."""
+
+from __future__ import annotations
+
+from rushlight.autograd._derivative import CONSTANT
+from rushlight.ops import prims
+from rushlight.ops._declare import composite
+from rushlight.ops._families import pointwise
+from rushlight.ops._promotion import fit
+from rushlight.ops.arithmetic import where
+from rushlight.ops.creation import OPTIONS, Device, DType, empty, widest_float
+from rushlight.tensors import dtypes
+from rushlight.tensors.tensor import Tensor
+
+Bound = Tensor | float
+
+
+@pointwise(
+    "_spaced_(Tensor(a!) self, Scalar start, Scalar end, Scalar step, SymInt last) -> Tensor(a!)"
+)
+def _spaced_(self: Tensor, start: Tensor, end: Tensor, step: Tensor, last: Tensor) -> Tensor:
+    """Each half counts from its own end, so that both ends are exact."""
+    at = prims.position(self, None)
+    rising, falling = start + step * at.to(self.dtype), end - step * (last - at).to(self.dtype)
+    return where(at + at < last, rising, falling)
+
+
+def _number(name: str, bound: Bound) -> float:
+    if not isinstance(bound, Tensor):
+        return bound
+    if bound.ndim:
+        raise RuntimeError(f"{name}: start and end must be 0-dim, got shape {bound._impl.shape}")
+    return 0 if bound.is_meta else bound.item()
+
+
+def _evenly(
+    name: str, start: float, end: float, steps: int, dtype: dtypes.dtype, device: Device
+) -> Tensor:
+    """The numbers in the device's widest float, for the caller to round to ``dtype``."""
+    if steps < 0:
+        raise RuntimeError(f"{name}: the number of steps must not be negative, got {steps}")
+    if dtype is dtypes.bool_ and steps > 1:
+        raise NotImplementedError(f"{name}: not implemented for {dtype}")
+    result = empty.call((steps,), dtype=widest_float(device), device=device)
+    if steps < 2:
+        return result.fill_(start)
+    step = (end - start) / (steps - 1)
+    return _spaced_.call(result, float(start), float(end), step, steps - 1)
+
+
+@composite(
+    f"linspace(Tensor start, Tensor end, int steps, {OPTIONS}) -> Tensor",
+    numbers=("start", "end"),
+    derivative=CONSTANT,
+)
+def linspace(start: Bound, end: Bound, steps: int, dtype: DType, device: Device) -> Tensor:
+    """``steps`` evenly spaced numbers from ``start`` to ``end``, both included."""
+    dtype = dtype or dtypes.get_default_dtype()
+    first, last = _number("linspace", start), _number("linspace", end)
+    if not dtype.is_floating_point:  # the bounds are truncated first
+        first, last = fit("linspace", first, dtype), fit("linspace", last, dtype)
+    return _evenly("linspace", first, last, steps, dtype, device).to(dtype)
+
+
+@composite(
+    f"logspace(Tensor start, Tensor end, int steps, float base=10.0, {OPTIONS}) -> Tensor",
+    numbers=("start", "end"),
+    derivative=CONSTANT,
+)
+def logspace(
+    start: Bound, end: Bound, steps: int, base: float, dtype: DType, device: Device
+) -> Tensor:
+    """``base`` to the power of each number of ``linspace(start, end, steps)``."""
+    dtype = dtype or dtypes.get_default_dtype()
+    first, last = _number("logspace", start), _number("logspace", end)
+    if not dtype.is_floating_point and steps > 1:
+        first, last = int(first), int(last)
+    return (base ** _evenly("logspace", first, last, steps, dtype, device)).to(dtype)
+
+
+linspace.crosses_devices = logspace.crosses_devices = True
