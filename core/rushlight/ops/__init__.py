@@ -26,6 +26,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     protocols,
     random,
     ranges,
+    rectifiers,
     reductions,
     repeating,
     reshaping,

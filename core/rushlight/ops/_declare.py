@@ -85,11 +85,12 @@ def composite(
     return decorate
 
 
-def in_place_form(op: Operator) -> Operator:
+def in_place_form(op: Operator, variants: str | None = None) -> Operator:
     """Declare ``op_``, which stores the result in ``self``, and shares the derivative."""
     doc = f"The in-place form of ``{op.name}``."
+    numbers = tuple(op.numbers - {"self"})
     form = declare(
-        op.schema.in_place(), doc, derivative=op.derivative, numbers=tuple(op.numbers - {"self"})
+        op.schema.in_place(), doc, variants=variants, derivative=op.derivative, numbers=numbers
     )
     form.functional = op
 

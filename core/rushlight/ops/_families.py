@@ -34,6 +34,7 @@ def pointwise(
     backward: dict[str, Callable[..., Tensor]] | None = None,
     node: str | None = None,
     in_place: bool = True,
+    in_place_variants: str | None = None,
     **options: Any,
 ) -> Declare:
     """Each element of the result depends on the same element of each operand.
@@ -51,7 +52,7 @@ def pointwise(
         if "!" in schema:
             op.shape_rule = op.decomposition = op.batching = None
         elif in_place and op.schema.takes_self:
-            loop.in_place(in_place_form(op))
+            loop.in_place(in_place_form(op, in_place_variants))
         return op
 
     return decorate

@@ -110,6 +110,17 @@ def unary(low: float = -3, high: float = 3, **kwargs: Any) -> Generator:
     return samples
 
 
+def briefly(low: float = -3, high: float = 3, **kwargs: Any) -> Generator:
+    """The values of ``unary`` in few layouts, for an operator that is made of other loops."""
+
+    def samples(make: Make) -> Samples:
+        yield call(make(3, 5, low=low, high=high), **kwargs)
+        sizes = np.geomspace(1e-4, 100, 99 if make.is_float else 0)
+        yield call(np.concatenate([make.edges(), make.of([*sizes, *-sizes])]), **kwargs).plainly()
+
+    return samples
+
+
 def edge_pairs(make: Make) -> tuple[Array, Array]:
     """Every edge value against every other."""
     edges = make.edges()
