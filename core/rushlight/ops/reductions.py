@@ -301,23 +301,72 @@ def logsumexp(self: Tensor, dim: Shape) -> Tensor:
     return (self - shift).exp().sum(dim, keepdim=True).log() + shift
 
 
-@reduction("_euclidean_norm(Tensor self, int[1]? dim, bool keepdim) -> Tensor", accepts=FLOATING)
-def _euclidean_norm(self: Tensor, dim: Shape) -> Tensor:
-    return _root((self * self).sum(dim, keepdim=True))
+_NAMED_ORDERS = {0: "count", 1: "sum", 2: "euclidean", math.inf: "greatest", -math.inf: "least"}
+
+
+def norm_kind(p: float) -> str:
+    """Which formula serves the ``p``-norm. A body may branch on this, but not on ``p``."""
+    return _NAMED_ORDERS.get(p, "general")
+
+
+def norm_of(x: Tensor, kind: str, p: Tensor, dim: Shape) -> Tensor:
+    """The norm of each row, for use in a body."""
+    if kind in ("greatest", "least"):
+        return (prims.amax if kind == "greatest" else prims.amin)(x.abs(), dim)
+    if kind == "euclidean":
+        return prims.sum(x * x, dim).sqrt()
+    if kind == "general":
+        return prims.sum(x.abs() ** p, dim) ** (1 / p)
+    return prims.sum(x.abs() if kind == "sum" else (x != 0).to(x.dtype), dim)
+
+
+def norm_slope(x: Tensor, norm: Tensor, kind: str, p: Tensor) -> Tensor:
+    """The derivative of ``norm_of`` by each element, with the subgradient zero at zero."""
+    if kind in ("greatest", "least"):
+        return where(_attains(x.abs(), norm), x.sign(), 0)
+    if kind == "euclidean":
+        return where(norm == 0, 0, x / where(norm == 0, 1, norm))
+    if kind == "general":
+        is_flat = (x == 0) | (norm == 0)
+        share = where(is_flat, 1, x.abs()) / where(is_flat, 1, norm)
+        return where(is_flat, 0, x.sign() * share ** (p - 1))
+    return x.sign() if kind == "sum" else x.sign() * 0
+
+
+@rowwise(
+    "_norm_backward(Tensor grad, Tensor self, Tensor norm, str kind, float p, int[] dim) -> Tensor"
+)
+def _norm_backward(
+    grad: Tensor, self: Tensor, norm: Tensor, kind: str, p: Tensor, dim: Shape
+) -> Tensor:
+    if kind in ("greatest", "least"):
+        grad = grad / _attains(self.abs(), norm).sum(dim, keepdim=True)
+    return grad * norm_slope(self, norm, kind, p)
+
+
+def _norm_gradient(
+    grad: Tensor, self: Tensor, result: Tensor, kind: str, p: float, dim: Dims
+) -> Tensor:
+    grad, result = unreduce(grad, self._impl, dim), unreduce(result, self._impl, dim)
+    return _norm_backward(grad, self, result, kind, p, _reduced(dim, self.ndim))
+
+
+@reduction(
+    "_norm(Tensor self, str kind, float p, int[1]? dim, bool keepdim) -> Tensor",
+    accepts=FLOATING,
+    derivative=Derivative("LinalgVectorNormBackward0", self=_norm_gradient),
+)
+def _norm(self: Tensor, kind: str, p: Tensor, dim: Shape) -> Tensor:
+    return norm_of(self, kind, p, dim)
 
 
 def vector_norm(x: Tensor, order: float, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The ``order``-norm of the elements over ``dim``."""
     if not x.is_floating_point():
         raise RuntimeError(f"norm: expected a floating-point tensor, got {x.dtype}")
-    if order == 2:
-        return x._euclidean_norm(dim, keepdim)
-    if order == 0:
-        return (x != 0).sum(dim, keepdim, dtype=x.dtype)
-    if math.isinf(order):
-        return (amax if order > 0 else amin)(x.abs(), dim, keepdim)
-    wide = x.to(dtypes.widened(x.dtype))
-    return ((wide.abs() ** order).sum(dim, keepdim) ** (1 / order)).to(x.dtype)
+    if (order < 0 or order == math.inf) and not _count(x._impl, dim):
+        raise RuntimeError(f"norm: no elements of shape {x._impl.shape} to take a {order}-norm of")
+    return _norm.call(x, norm_kind(order), order, dim, keepdim)
 
 
 @rowwise(

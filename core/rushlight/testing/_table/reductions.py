@@ -18,7 +18,6 @@ from rushlight.testing._table.families import (
     reduction,
 )
 from rushlight.testing._table.row import (
-    CLOSE,
     EQUAL,
     FLOATING,
     NUMERIC,
@@ -192,17 +191,6 @@ ROWS = [
         tolerance=_SPREAD,
     ),
     Row("logsumexp", reducing(real(_logsumexp)), _logsumexps, tolerance=SUMMED),
-    Row(
-        "_euclidean_norm",
-        reducing(lambda x, **options: np.sqrt(np.sum(x * x, **options))),
-        lambda make: [
-            call(make(3, 5), 1, False),
-            call(make(0), None, True),
-            call(make.of([0, 0]), 0, False).with_gradient([0, 0]),
-        ],
-        accepts=FLOATING,
-        tolerance=CLOSE,
-    ),
     Row(
         "cumsum",
         on_rows(_accumulating(np.cumsum)),
