@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from rushlight.autograd._derivative import CONSTANT, Derivative
+from rushlight.autograd._derivative import Derivative
 from rushlight.loops.iteration import apart, check_distinct_elements
 from rushlight.ops import prims
-from rushlight.ops._declare import composite, function
+from rushlight.ops._declare import composite
 from rushlight.ops._promotion import fit
 from rushlight.ops.arithmetic import where
-from rushlight.ops.creation import arange
-from rushlight.ops.joining import stack
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
-from rushlight.tensors.strides import broadcast, wrap_dim
-from rushlight.tensors.tensor import Tensor, method
+from rushlight.tensors.strides import broadcast, contiguous_format, wrap_dim
+from rushlight.tensors.tensor import Tensor
 
 
 def as_index(name: str, index: Tensor) -> Tensor:
@@ -30,15 +27,17 @@ def _at_least_1d(x: Tensor) -> Tensor:
 
 
 @composite(
-    "gather(Tensor self, int dim, Tensor index) -> Tensor",
+    "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
     derivative=Derivative(
         self=lambda grad, self_impl, dim, index: grad.new_zeros(self_impl.shape).scatter_add_(
             dim, index, grad
         )
     ),
 )
-def gather(self: Tensor, dim: int, index: Tensor) -> Tensor:
+def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     """For dim 1, ``result[i, j] = self[i, index[i, j]]``."""
+    if sparse_grad:
+        raise NotImplementedError("gather: sparse_grad=True is not supported")
     dim = wrap_dim("gather", dim, self.ndim)
     if not index.numel():
         return self.new_empty(index.shape)
@@ -101,27 +100,8 @@ def _src_gradient(grad: Tensor, dim: int, index: Tensor, src_impl: TensorImpl) -
         self=lambda grad, dim, index: grad.scatter(dim, index, 0), src=_src_gradient
     ),
 )
-def _scatter_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+def overwrite_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return scatter_into("scatter", self, dim, index, src, None)
-
-
-@method
-def scatter_(
-    self: Tensor, dim: int, index: Tensor, src: Any = None, *, value: float | None = None
-) -> Tensor:
-    """For dim 1, ``self[i, index[i, j]] = src[i, j]``, or one ``value``."""
-    if (src is None) == (value is None):
-        raise TypeError("scatter: give either src or value")
-    return _scatter_(self, dim, index, value if src is None else src)
-
-
-@function
-@method
-def scatter(
-    input: Tensor, dim: int, index: Tensor, src: Any = None, *, value: float | None = None
-) -> Tensor:
-    """``scatter_`` into a copy."""
-    return input.clone().scatter_(dim, index, src, value=value)
 
 
 @composite(
@@ -136,7 +116,7 @@ def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 @composite("scatter_add(Tensor self, int dim, Tensor index, Tensor src) -> Tensor")
 def scatter_add(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """``scatter_add_`` into a copy."""
-    return self.clone().scatter_add_(dim, index, src)
+    return self.clone(memory_format=contiguous_format).scatter_add_(dim, index, src)
 
 
 def along(index: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
@@ -181,26 +161,6 @@ def masked_fill(self: Tensor, mask: Tensor, value: Tensor | float) -> Tensor:
 
 
 masked_fill.takes_host_scalars = True
-
-
-@composite("_nonzero(Tensor self) -> Tensor", derivative=CONSTANT)
-def _nonzero(self: Tensor) -> Tensor:
-    flags = self.bool().reshape(-1)
-    count = flags.sum().item()
-    # Each element goes to its rank among the true ones, and the false ones to a spare place.
-    places = where(flags, flags.cumsum(0) - 1, count)
-    flat = places.new_empty(count + 1).scatter_(0, places, arange(len(flags), device=self.device))
-    if not (count and self.ndim):
-        return flat.new_empty(count, self.ndim)
-    shape = self._impl.shape
-    return stack([flat[:count] // math.prod(shape[d + 1 :]) % n for d, n in enumerate(shape)], 1)
-
-
-@function
-@method
-def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
-    """The indices of the non-zero elements: a row for each, or a tensor for each dimension."""
-    return _at_least_1d(input)._nonzero().unbind(1) if as_tuple else input._nonzero()
 
 
 @composite("masked_select(Tensor self, Tensor mask) -> Tensor")

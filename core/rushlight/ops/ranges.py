@@ -8,7 +8,9 @@ from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import fit
 from rushlight.ops.arithmetic import where
-from rushlight.ops.creation import OPTIONS, Device, DType, empty, widest_float
+from rushlight.ops.creation import OPTIONS, Device, DType, arange, empty, widest_float
+from rushlight.ops.joining import stack
+from rushlight.ops.repeating import runs
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor
 
@@ -79,3 +81,40 @@ def logspace(
 
 
 linspace.crosses_devices = logspace.crosses_devices = True
+
+
+def _lower_count(row: int, col: int, offset: int) -> int:
+    """The number of elements of a matrix on or below a diagonal."""
+
+    def staircase(height: int) -> int:  # rows of 1, 2, 3 and so on, cut off at col
+        rising = min(max(height, 0), col)
+        return rising * (rising + 1) // 2 + max(height - col, 0) * col
+
+    return staircase(row + offset) - staircase(offset)
+
+
+def _triangle_indices(name: str, is_lower: bool) -> None:
+    def indices(row: int, col: int, offset: int, dtype: DType, device: Device) -> Tensor:
+        if min(row, col) < 0:
+            raise RuntimeError(f"{name}: row and col must not be negative, got {row} and {col}")
+        if is_lower:
+            first, total = min(max(-offset, 0), row), _lower_count(row, col, offset)
+        else:
+            first, total = 0, row * col - _lower_count(row, col, offset - 1)
+        # Only the rows that have an element: any others come before or after them.
+        count = row - first if is_lower else min(max(col - offset, 0), row)
+        edge = arange(count if total else 0, device=device) + (first + offset + is_lower)
+        edge = edge.clamp(0, col)
+        run, place = runs(edge if is_lower else col - edge, total)
+        columns = place if is_lower else place + edge.index_select(0, run)
+        return stack([run + first, columns]).to(dtype or dtypes.int64)
+
+    kept = name.removesuffix("_indices")
+    indices.__doc__ = (
+        f"The rows, and under them the columns, of the elements that ``{kept}`` keeps."
+    )
+    composite(f"{name}(int row, int col, int offset=0, {OPTIONS}) -> Tensor")(indices)
+
+
+_triangle_indices("tril_indices", is_lower=True)
+_triangle_indices("triu_indices", is_lower=False)

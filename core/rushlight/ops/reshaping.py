@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
 from rushlight.autograd._derivative import Derivative
-from rushlight.ops._declare import Layout, composite, view_operator
+from rushlight.ops import views
+from rushlight.ops._declare import Layout, composite, function, view_operator
 from rushlight.ops.creation import arange
-from rushlight.tensors import strides
+from rushlight.ops.views import restriding, split_dim
+from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, wrap_dim
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, extend
+
+Parts = tuple[Tensor, ...]
 
 
 def _unfold_backward(
@@ -79,3 +87,174 @@ def unflatten(self: Tensor, dim: int, sizes: Shape) -> Tensor:
         raise RuntimeError(f"unflatten: cannot split a dimension of shape {shape} into {sizes}")
     sizes = strides.infer_shape("unflatten", sizes, shape[dim])
     return self.view((*shape[:dim], *sizes, *shape[dim + 1 :]))
+
+
+@composite("ravel(Tensor(a) self) -> Tensor(a)")
+def ravel(self: Tensor) -> Tensor:
+    """The elements as a contiguous vector, which is a copy only if it must be."""
+    return self.contiguous().view(-1)
+
+
+@composite("swapaxes(Tensor(a) self, int axis0, int axis1) -> Tensor(a)")
+def swapaxes(self: Tensor, axis0: int, axis1: int) -> Tensor:
+    """NumPy's name for ``transpose``."""
+    return self.transpose(axis0, axis1)
+
+
+@composite("adjoint(Tensor(a) self) -> Tensor(a)")
+def adjoint(self: Tensor) -> Tensor:
+    """The conjugate transpose of the last two dimensions, which for real numbers is ``mT``."""
+    return self.mT
+
+
+def _hermitian(self: Tensor) -> Tensor:
+    """The conjugate transpose of one matrix."""
+    if self.ndim not in (0, 2):
+        raise RuntimeError(f"H: expected a matrix, got shape {self._impl.shape}; a batch has mH")
+    return self.adjoint()
+
+
+extend("H", property(_hermitian))
+extend("mH", property(lambda self: self.adjoint(), doc="The same as ``adjoint()``."))
+restriding(swapaxes)
+
+
+def listed(name: str, given: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """Tensors that were given one by one, or as a single sequence."""
+    tensors = tuple(given[0]) if len(given) == 1 and isinstance(given[0], (tuple, list)) else given
+    for each in tensors:
+        if not isinstance(each, Tensor):
+            raise TypeError(f"{name}: expected tensors, got {type(each).__name__}")
+    return tensors
+
+
+def _at_least(rank: int, given: tuple[Any, ...]) -> Any:
+    def raised(x: Tensor) -> Tensor:
+        while x.ndim < rank:
+            x = x.unsqueeze(2 if x.ndim == 2 else 0)
+        return x
+
+    results = tuple(map(raised, listed(f"atleast_{rank}d", given)))
+    return results[0] if len(given) == 1 and isinstance(given[0], Tensor) else results
+
+
+@function
+def atleast_1d(*tensors: Any) -> Any:
+    """The tensor, or a tuple of each, with a 0-dim one viewed as a vector."""
+    return _at_least(1, tensors)
+
+
+@function
+def atleast_2d(*tensors: Any) -> Any:
+    """As ``atleast_1d``, and a vector is viewed as a row."""
+    return _at_least(2, tensors)
+
+
+@function
+def atleast_3d(*tensors: Any) -> Any:
+    """As ``atleast_2d``, and a matrix gains a last dimension."""
+    return _at_least(3, tensors)
+
+
+@function
+def broadcast_tensors(*tensors: Any) -> tuple[Tensor, ...]:
+    """Each tensor, expanded to the shape that they all broadcast to."""
+    tensors = listed("broadcast_tensors", tensors)
+    shape = strides.broadcast("broadcast_tensors", [x._impl.shape for x in tensors])
+    return tuple([x if x._impl.shape == shape else x.expand(shape) for x in tensors])
+
+
+@function
+def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector, expanded to a grid that has a dimension for each of them.
+
+    With ``indexing="xy"`` in place of ``"ij"``, the first two dimensions change places.
+    """
+    tensors = listed("meshgrid", tensors)
+    if len({(x.dtype, x.device) for x in tensors}) != 1 or any(x.ndim > 1 for x in tensors):
+        given = ", ".join([f"{x._impl} on {x.device}" for x in tensors]) or "none"
+        raise RuntimeError(f"meshgrid: expected vectors of one dtype and device, got {given}")
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
+    shape = [x.numel() for x in tensors]
+    grids = [
+        x.view([n if d == dim else 1 for d, n in enumerate(shape)]).expand(shape)
+        for dim, x in enumerate(tensors)
+    ]
+    return tuple([x.transpose(0, 1) for x in grids] if indexing == "xy" and grids[1:] else grids)
+
+
+def _between(self: Tensor, cuts: Iterable[int], dim: int) -> Parts:
+    bounds = itertools.pairwise([None, *cuts, None])
+    return tuple([views.slice.call(self, dim, start, end, 1) for start, end in bounds])
+
+
+def _split_schema(name: str, parameter: str) -> str:
+    overload = parameter.split()[1].rstrip(",")
+    return f"{name}.{overload}(Tensor(a -> *) self, {parameter}) -> Tensor(a)[]"
+
+
+@composite(_split_schema("tensor_split", "Tensor tensor_indices_or_sections, int dim=0"))
+def _split_by_tensor(self: Tensor, how: Tensor, dim: int) -> Parts:
+    """With the sections, or the indices, in an int64 tensor."""
+    if how.dtype is not dtypes.int64 or how.ndim > 1:
+        raise RuntimeError(f"tensor_split: expected an int64 number or vector, got {how._impl}")
+    return tuple(self.tensor_split(how.tolist(), dim))
+
+
+_split_by_tensor.crosses_devices = True
+
+
+@composite(_split_schema("tensor_split", "int sections, int dim=0"))
+def _split_evenly(self: Tensor, sections: int, dim: int) -> Parts:
+    """Exactly ``sections`` parts of a dimension. The first may be one longer than the rest."""
+    if sections <= 0:
+        raise RuntimeError(f"tensor_split: the number of sections must be positive, got {sections}")
+    size, longer = divmod(self.shape[split_dim("tensor_split", self, dim)], sections)
+    return _between(self, [n * size + min(n, longer) for n in range(1, sections)], dim)
+
+
+@composite(_split_schema("tensor_split", "int[] indices, int dim=0"))
+def _split_at(self: Tensor, indices: Shape, dim: int) -> Parts:
+    """The parts of a dimension before, between and after the indices."""
+    return _between(self, indices, split_dim("tensor_split", self, dim))
+
+
+def _directed_split(name: str, dim: int, least_rank: int) -> None:
+    def split(self: Tensor, how: int | Shape) -> Parts:
+        if self.ndim < least_rank:
+            raise RuntimeError(
+                f"{name}: expected at least {least_rank} dimensions, got shape {self._impl.shape}"
+            )
+        own = min(dim, self.ndim - 1)
+        if isinstance(how, int) and (how <= 0 or self.shape[own] % how):
+            raise RuntimeError(f"{name}: cannot split {self.shape[own]} entries evenly in {how}")
+        return tuple(self.tensor_split(how, own))
+
+    split.__doc__ = f"``tensor_split`` of dimension {dim}, in which sections must be equal."
+    for parameter in ("int sections", "int[] indices"):
+        composite(_split_schema(name, parameter))(split)
+
+
+_directed_split("vsplit", 0, least_rank=2)
+_directed_split("hsplit", 1, least_rank=1)
+_directed_split("dsplit", 2, least_rank=3)
+
+
+def _untracked_split(name: str, parameter: str) -> None:
+    def split(self: Tensor, how: int | Shape, dim: int) -> Parts:
+        parts = tuple(getattr(self, name)(how, dim))
+        for part in parts:
+            part._view, part._counter = None, [0]
+        return parts
+
+    split.__doc__ = f"""``{name}`` whose parts autograd takes for tensors in their own right.
+
+    They may be written in place. Gradients are right only if ``self`` is then not used again.
+    """
+    composite(f"unsafe_{name}(Tensor(a -> *) self, {parameter}, int dim=0) -> Tensor(a)[]")(split)
+
+
+_untracked_split("chunk", "int chunks")
+_untracked_split("split", "int split_size")
+_untracked_split("split_with_sizes", "int[] split_sizes")

@@ -17,7 +17,7 @@ from rushlight.dispatch.schema import as_number
 from rushlight.loops.indexing import out_of_range
 from rushlight.loops.iteration import apart, check_distinct_elements
 from rushlight.ops import prims, views
-from rushlight.ops._declare import composite
+from rushlight.ops._declare import composite, function
 from rushlight.ops._families import pointwise
 from rushlight.ops.arithmetic import where
 from rushlight.ops.creation import tensor
@@ -125,6 +125,7 @@ def _index_put_(self: Tensor, indices: Indices, values: Tensor, accumulate: bool
 index.crosses_devices = _index_put_.crosses_devices = True
 
 
+@function
 @method
 def index_put_(self: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
     """``self[indices] = values``; or ``+=``, counting every duplicate."""
@@ -134,6 +135,13 @@ def index_put_(self: Tensor, indices: Any, values: Tensor, accumulate: bool = Fa
     else:
         (view.add_ if accumulate else view.copy_)(values)
     return self
+
+
+@function
+@method
+def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+    """``index_put_`` into a copy."""
+    return input.clone().index_put_(indices, values, accumulate)
 
 
 def _canonical(item: Any, x: Tensor) -> Any:

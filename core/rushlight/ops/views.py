@@ -13,8 +13,9 @@ from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, AUTOGRAD, Plan
 from rushlight.dispatch.operator import Operator, operators, redispatch
 from rushlight.ops._declare import Layout, composite, function, planned, synonyms, view_operator
-from rushlight.tensors import strides
+from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.runtime import device_types
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
 from rushlight.tensors.tensor import Tensor, assemble, extend
 
@@ -119,15 +120,43 @@ def view(self: Tensor, size: Shape) -> Layout:
     return shape, steps, 0
 
 
-def _view_method(self: Tensor, *shape: Any, size: Any = None) -> Tensor:
-    """The same elements in the same order, with another shape. One size may be -1."""
-    if size is not None and not shape:
-        return view.call(self, size)
-    if size is not None or not shape:
-        raise TypeError("view(): give the shape once, as numbers or as a sequence")
-    if len(shape) == 1 and isinstance(shape[0], (tuple, list)):
-        return view.call(self, shape[0])
-    return view.call(self, shape)
+@planned("view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", variants="")
+def view_dtype(backend: Backend, self: Tensor, dtype: dtypes.dtype) -> Plan:
+    """The same bytes as another dtype, cut off from the graph. The last dimension is rescaled."""
+    shape, steps, old, new = self._impl.shape, self._impl.strides, self.itemsize, dtype.itemsize
+    if dtype not in device_types[self.device.type].dtypes:
+        raise TypeError(f"view: the {self.device.type} device does not support {dtype}")
+    if old != new:
+        if steps[-1:] != (1,) or any(n * old % new for n in (shape[-1], *steps[:-1])):
+            raise RuntimeError(
+                f"view: to read {self._impl} with strides {steps} as {dtype}, the last dimension "
+                "must be contiguous, and its size and the other strides whole numbers of elements"
+            )
+        shape = (*shape[:-1], shape[-1] * old // new)
+        steps = (*[step * old // new for step in steps[:-1]], 1)
+    impl = TensorImpl.of(shape, steps, dtype, self.device, backend.keys)
+
+    def run(self: Tensor, dtype: dtypes.dtype) -> Tensor:
+        offset, misaligned = divmod(self._offset * old, new)
+        if misaligned:
+            raise RuntimeError(f"view: the offset {self._offset} is not aligned for {dtype}")
+        return assemble(impl, self._storage, offset, self._counter)
+
+    return run
+
+
+def _view_method(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
+    """The same elements with another shape, where one size may be -1; or bytes as another dtype."""
+    if len(shape) == 1 and size is dtype is None:
+        if isinstance(shape[0], (tuple, list)):
+            return view.call(self, shape[0])
+        if shape[0].__class__ is dtypes.dtype:
+            return view_dtype.call(self, shape[0])
+    if bool(shape) + (size is not None) + (dtype is not None) != 1:
+        raise TypeError("view(): give a dtype, or the shape as numbers or as a sequence")
+    if dtype is not None:
+        return view_dtype.call(self, dtype)
+    return view.call(self, shape or size)
 
 
 extend("view", _view_method)
@@ -415,7 +444,7 @@ def _join_gradients(
 def split_with_sizes(self: Tensor, split_sizes: Shape, dim: int) -> list[Layout]:
     """Consecutive parts of a dimension, of the given sizes."""
     shape, steps = self._impl.shape, self._impl.strides
-    dim = _split_dim(self, dim)
+    dim = split_dim("split", self, dim)
     if min(split_sizes, default=0) < 0 or sum(split_sizes) != shape[dim]:
         raise RuntimeError(
             f"split: sizes {split_sizes} must not be negative, and must sum to {shape[dim]}"
@@ -427,10 +456,10 @@ def split_with_sizes(self: Tensor, split_sizes: Shape, dim: int) -> list[Layout]
     ]
 
 
-def _split_dim(self: Tensor, dim: int) -> int:
+def split_dim(name: str, self: Tensor, dim: int) -> int:
     if not self.ndim:
-        raise RuntimeError("split: cannot split a 0-dim tensor")
-    return wrap_dim("split", dim, self.ndim)
+        raise RuntimeError(f"{name}: cannot split a 0-dim tensor")
+    return wrap_dim(name, dim, self.ndim)
 
 
 @function
@@ -442,7 +471,7 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     if not isinstance(sizes, (tuple, list)):
         if not hasattr(sizes, "__index__"):
             raise TypeError(f"split: expected a size or a list of sizes, got {sizes!r}")
-        total, sizes = tensor._impl.shape[_split_dim(tensor, dim)], int(sizes)
+        total, sizes = tensor._impl.shape[split_dim("split", tensor, dim)], int(sizes)
         if sizes < 0 or (sizes == 0 and total):
             raise RuntimeError(f"split: cannot split {total} entries into parts of {sizes}")
         sizes = [min(sizes, total - start) for start in range(0, total, sizes or 1)] or [0]
@@ -462,7 +491,7 @@ def chunk(self: Tensor, chunks: int, dim: int) -> tuple[Tensor, ...]:
     """At most ``chunks`` parts of a dimension, all of one size save perhaps the last."""
     if chunks <= 0:
         raise RuntimeError(f"chunk: the number of chunks must be positive, got {chunks}")
-    total = self._impl.shape[_split_dim(self, dim)]
+    total = self._impl.shape[split_dim("split", self, dim)]
     return split(self, -(-total // chunks) if total else [0] * chunks, dim)
 
 
@@ -489,10 +518,11 @@ def detach(self: Tensor) -> Layout:
     return self._impl.shape, self._impl.strides, 0
 
 
-detach.kernels[AUTOGRAD] = detach.kernels[AD_INPLACE_OR_VIEW] = redispatch
+for _op in (detach, view_dtype):
+    _op.kernels[AUTOGRAD] = _op.kernels[AD_INPLACE_OR_VIEW] = redispatch
 
 
-def _restriding(op: Operator) -> None:
+def restriding(op: Operator) -> None:
     """Add the method that makes a tensor into one of its own views, such as ``t_``."""
 
     def restride(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -507,6 +537,7 @@ def _restriding(op: Operator) -> None:
                 raise RuntimeError(f"{op.name}_: under no_grad this would break the history")
             self._edge[0].results = (shown._impl,)
         self._impl, self._storage = shown._impl.with_keys(self._impl.keys), shown._storage
+        self._offset = shown._offset
         self._counter[0] += 1
         return self
 
@@ -514,8 +545,9 @@ def _restriding(op: Operator) -> None:
     extend(restride.__name__, restride)
 
 
-for _op in (transpose, t, squeeze, unsqueeze):
-    _restriding(_op)
+for _op in (transpose, t, squeeze, unsqueeze, as_strided):
+    restriding(_op)
 
 synonyms(movedim, "moveaxis")
 synonyms(transpose, "swapdims")
+extend("swapdims_", vars(Tensor)["transpose_"])

@@ -4,6 +4,7 @@ from rushlight.nn.functional._activation import *
 from rushlight.nn.functional._attention import *
 from rushlight.nn.functional._dropout import *
 from rushlight.nn.functional._embedding import *
+from rushlight.nn.functional._encoding import *
 from rushlight.nn.functional._linear import *
 from rushlight.nn.functional._loss import *
 from rushlight.nn.functional._normalization import *

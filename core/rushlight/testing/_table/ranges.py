@@ -5,7 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from rushlight.testing._table.families import cast
-from rushlight.testing._table.row import CLOSE, NUMERIC, Make, Row, Samples, call
+from rushlight.testing._table.row import (
+    CLOSE,
+    NUMERIC,
+    ONCE,
+    Make,
+    Row,
+    Samples,
+    call,
+)
 
 
 def _spacings(make: Make) -> Samples:
@@ -13,6 +21,12 @@ def _spacings(make: Make) -> Samples:
     yield from [call(0, 2, steps, **options) for steps in (5, 1, 0)]
     yield call(2, 0, 19, **options)
     yield call(0, 1, -1, **options).raises(RuntimeError)
+
+
+def _triangles(make: Make) -> Samples:
+    for sizes in ((3, 4, 0), (4, 2, 1), (5, 3, -2), (2, 2, 5), (2, 2, -5), (3, 0, 0)):
+        yield call(*sizes, device=make.device)
+    yield call(-1, 2, device=make.device).raises(RuntimeError)
 
 
 ROWS = [
@@ -29,5 +43,11 @@ ROWS = [
         _spacings,
         dtypes=NUMERIC,
         tolerance=CLOSE,
+    ),
+    Row(
+        "tril_indices", lambda n, m, k: np.stack(np.tril_indices(n, k, m)), _triangles, dtypes=ONCE
+    ),
+    Row(
+        "triu_indices", lambda n, m, k: np.stack(np.triu_indices(n, k, m)), _triangles, dtypes=ONCE
     ),
 ]

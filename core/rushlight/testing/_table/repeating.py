@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.testing._table.row import Array, Make, Row, Samples, call
+from rushlight.testing._table.row import (
+    FEW,
+    Array,
+    Make,
+    Row,
+    Samples,
+    call,
+)
+from rushlight.testing._table.views import cases
 
 
 def _repeat_interleave(x: Array, repeats: Any = None, dim: int | None = None, **size: int) -> Array:
@@ -23,6 +31,31 @@ def _interleavings(make: Make) -> Samples:
     yield call(make(2), counts).raises(RuntimeError)
 
 
+def _roll(x: Array, shifts: Any, dims: Any = None) -> Array:
+    return np.roll(x, shifts, dims)
+
+
 ROWS = [
     Row("repeat_interleave", _repeat_interleave, _interleavings),
+    Row("tile", np.tile, cases(((2, 3), (2,)), ((2,), (2, 3)), ((), ())), dtypes=FEW),
+    Row(
+        "roll",
+        _roll,
+        cases(
+            ((3, 4), 1, 1),
+            ((3, 4), (-1, 9), (0, 1)),
+            ((3, 4), 5),
+            ((0, 2), 1, 0),
+            ((3, 4), (1, 1), 0, RuntimeError),
+        ),
+        dtypes=FEW,
+    ),
+    Row(
+        "rot90",
+        np.rot90,
+        cases(*[((2, 3), k) for k in (1, 2, -1, 4)], ((2, 3, 2), 1, (2, 1)), ((3,), RuntimeError)),
+        dtypes=FEW,
+    ),
+    Row("flipud", np.flipud, cases(((2, 3),), ((), RuntimeError)), dtypes=FEW),
+    Row("fliplr", np.fliplr, cases(((2, 3),), ((3,), RuntimeError)), dtypes=FEW),
 ]

@@ -23,6 +23,7 @@ NUMERIC = ALL[1:]
 FLOATING = tuple([dtype for dtype in ALL if dtype.is_floating_point])
 INTEGRAL = tuple([dtype for dtype in ALL if not dtype.is_floating_point])
 INTEGER = INTEGRAL[1:]
+FEW = (dtypes.bool_, dtypes.float16, dtypes.float32)  # for a row that only moves elements
 ONCE = (dtypes.float32,)  # for a row to which the dtype makes no difference
 
 #: The default generator's seed at the start of every call.

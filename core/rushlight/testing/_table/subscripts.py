@@ -103,6 +103,7 @@ def _indexings(make: Make) -> Samples:
 ROWS = [
     Row("__getitem__", _get, _reads, view=True),
     Row("__setitem__", _put, _writes, writes=True),
+    Row("index_put", _put, _puts, dtypes=ONCE),
     Row("index_put_", _put, _puts),
     Row(
         "index",

@@ -69,7 +69,7 @@ def part(x: Array, dim: int, index: Any) -> Array:
     return x[(*[slice(None)] * (dim % x.ndim), index, ...)]
 
 
-def _split(x: Array, sizes: Any, dim: int = 0) -> tuple[Array, ...]:
+def split(x: Array, sizes: Any, dim: int = 0) -> tuple[Array, ...]:
     cuts = range(sizes, x.shape[dim], sizes) if isinstance(sizes, int) else np.cumsum(sizes)[:-1]
     return tuple(np.split(x, list(cuts), dim))
 
@@ -127,6 +127,13 @@ ROWS = [
         cases(((3, 4), (3, 2, 2))),
         lambda make: [call(np.broadcast_to(make(3), (2, 3)), (6,)).raises(RuntimeError)],
     ),
+    view_row(
+        "as_strided_",
+        as_strided,
+        contiguous(cases(((6,), (2, 2), (1, 2), 1))),
+        differentiable=False,
+    ),
+    view_row("swapdims_", _transpose, _TRANSPOSES, differentiable=False),
     view_row("reshape", np.reshape, _RESHAPES),
     view_row("view_as", lambda x, other: x.reshape(other.shape), _like(1, 3)),
     view_row("reshape_as", lambda x, other: x.reshape(other.shape), _like(1, 3)),
@@ -184,13 +191,13 @@ ROWS = [
             ((5,), 0, 6, 0, IndexError),
         ),
     ),
-    view_row("split_with_sizes", _split, _SECTIONS),
+    view_row("split_with_sizes", split, _SECTIONS),
     view_row(
-        "split", _split, cases(((3, 5), 2, -1), ((0, 3), 2), ((3,), 0, RuntimeError)), _SECTIONS
+        "split", split, cases(((3, 5), 2, -1), ((0, 3), 2), ((3,), 0, RuntimeError)), _SECTIONS
     ),
     view_row(
         "chunk",
-        lambda x, chunks, dim=0: _split(x, -(-x.shape[dim] // chunks), dim),
+        lambda x, chunks, dim=0: split(x, -(-x.shape[dim] // chunks), dim),
         cases(((3, 5), 2, 1), ((6,), 4), ((3,), 0, RuntimeError)),
     ),
     view_row(
