@@ -20,9 +20,11 @@ ENTRY_POINT_GROUP = "rushlight.devices"
 hookspec = pluggy.HookspecMarker("rushlight")
 hookimpl = pluggy.HookimplMarker("rushlight")
 
+
 @hookspec(firstresult=True)
 def rushlight_device() -> DeviceInfo:  # type: ignore[empty-body]
     """Describe the device: the API version that it was written for, its runtime and its dtypes."""
+
 
 @hookspec
 def rushlight_register(registry: Registry) -> None:
