@@ -2,6 +2,7 @@
 
 from rushlight.nn.functional._activation import *
 from rushlight.nn.functional._attention import *
+from rushlight.nn.functional._convolution import *
 from rushlight.nn.functional._dropout import *
 from rushlight.nn.functional._embedding import *
 from rushlight.nn.functional._encoding import *
@@ -9,3 +10,5 @@ from rushlight.nn.functional._linear import *
 from rushlight.nn.functional._loss import *
 from rushlight.nn.functional._normalization import *
 from rushlight.nn.functional._padding import *
+from rushlight.nn.functional._pooling import *
+from rushlight.nn.functional._resampling import *
