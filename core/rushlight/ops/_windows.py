@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch.operator import operators
 from rushlight.ops._declare import composite
 from rushlight.ops.joining import suggested_format
 from rushlight.ops.padding import constant_pad_nd
 from rushlight.tensors import strides
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
 
@@ -116,7 +118,7 @@ class Windows(NamedTuple):
 
 
 def _overlap_add_backward(
-    grad: Tensor, self_impl: Any, stride: Shape, padding: Shape, dilation: Shape
+    grad: Tensor, self_impl: TensorImpl, stride: Shape, padding: Shape, dilation: Shape
 ) -> Tensor:
     shape, rank = self_impl.shape, len(stride)
     return Windows(shape[-2 * rank : -rank], stride, padding, dilation).of(grad, shape[-rank:])
@@ -127,7 +129,7 @@ def _overlap_add_backward(
     " -> Tensor",
     variants="",
     derivative=Derivative(self=_overlap_add_backward),
-    batching=lambda args, batched: _overlap_add.apply(args),
+    batching=lambda args, batched: operators["aten._overlap_add"].apply(args),
 )
 def _overlap_add(
     self: Tensor, lengths: Shape, stride: Shape, padding: Shape, dilation: Shape

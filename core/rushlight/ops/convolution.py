@@ -11,8 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch.operator import operators
 from rushlight.ops import prims
-from rushlight.ops._declare import composite
+from rushlight.ops._declare import Declare, composite
 from rushlight.ops._windows import Windows, format_of, per_dimension
 from rushlight.ops.padding import constant_pad_nd
 from rushlight.tensors import dtypes, strides
@@ -179,7 +180,7 @@ def _separate(x: Tensor, count: int, dim: int) -> Tensor:
     return x.reshape(*shape[:dim], count, shape[dim] // count, *shape[dim + 1 :]).movedim(dim, 0)
 
 
-def _gradient(name: str, other: str, dims: tuple[int, int], **formulas: Any) -> Any:
+def _gradient(name: str, other: str, dims: tuple[int, int], **formulas: Any) -> Declare:
     """Declare a gradient. ``dims`` is where ``other`` and the result are divided into groups."""
 
     def shape(output_grad: Tensor, operand: Tensor, size: Shape, *geometry: Any) -> TensorImpl:
@@ -193,18 +194,12 @@ def _gradient(name: str, other: str, dims: tuple[int, int], **formulas: Any) -> 
             _join(operand, batched[1], count, dims[0]),
         )
         size = [n * count if dim == dims[1] else n for dim, n in enumerate(size)]
-        return _separate(op(grad, operand, size, *geometry, groups * count), count, dims[1])
+        joined = operators[f"aten.{name}"](grad, operand, size, *geometry, groups * count)
+        return _separate(joined, count, dims[1])
 
-    def decorate(body: Any) -> Any:
-        nonlocal op
-        schema = f"{name}(Tensor output_grad, Tensor {other}, int[] size, {_GEOMETRY}, int groups)"
-        op = composite(
-            f"{schema} -> Tensor", shape=shape, derivative=Derivative(**formulas), batching=batching
-        )(body)
-        return op
-
-    op: Any = None
-    return decorate
+    schema = f"{name}(Tensor output_grad, Tensor {other}, int[] size, {_GEOMETRY}, int groups)"
+    derivative = Derivative(**formulas)
+    return composite(f"{schema} -> Tensor", shape=shape, derivative=derivative, batching=batching)
 
 
 @_gradient(

@@ -19,7 +19,7 @@ from rushlight.ops._windows import (
     per_dimension,
     spatial_shape,
 )
-from rushlight.ops.arithmetic import where
+from rushlight.ops.arithmetic import minimum, where
 from rushlight.ops.creation import arange
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
@@ -164,7 +164,8 @@ def max_unpool(name: str, x: Tensor, indices: Tensor, lengths: Shape) -> Tensor:
 
 def _areas(x: Tensor, windows: Windows, counts: Shape, with_padding: bool) -> Tensor | int:
     """How many elements each window averages: those inside the input, or the padded input."""
-    rank, areas = len(counts), 1
+    rank = len(counts)
+    areas: Tensor | int = 1
     parts = zip(x.shape[-rank:], counts, windows.size, windows.stride, windows.padding, strict=True)
     for dim, (length, count, size, stride, padding) in enumerate(parts):
         low, high = (0, length + 2 * padding) if with_padding else (padding, length + padding)
@@ -221,7 +222,7 @@ def _adaptive_windows(x: Tensor, length: int, count: int) -> tuple[Tensor, Tenso
 
 def _adaptive_max_pool(name: str, rank: int, x: Tensor, counts: Shape) -> tuple[Tensor, Tensor]:
     pairs = zip(_check_adaptive(name, rank, x, counts), counts, strict=True)
-    return _max_among(x, [Tensor.minimum(*_adaptive_windows(x, *pair)) for pair in pairs])
+    return _max_among(x, [minimum(*_adaptive_windows(x, *pair)) for pair in pairs])
 
 
 def adaptive_avg_pool(name: str, rank: int, x: Tensor, counts: Shape) -> Tensor:

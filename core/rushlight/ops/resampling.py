@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
 from rushlight.ops._windows import check_floating, laid_out_as, spatial_shape
-from rushlight.ops.arithmetic import where
+from rushlight.ops.arithmetic import pow, where
 from rushlight.ops.creation import arange
 from rushlight.ops.joining import stack
 from rushlight.ops.padding import constant_pad_nd
@@ -86,7 +86,7 @@ def _antialiasing(steps: Tensor, pitch: float, length: int, mode: str) -> tuple[
 
 def _in_fixed_point(weights: Tensor) -> Tensor:
     """Round to as many binary places as let the greatest fit 16 bits, as PyTorch does for bytes."""
-    units = (1 << arange(23, device=weights.device)).to(weights.dtype)
+    units = pow(2, arange(23, device=weights.device)).to(weights.dtype)
     unit = where(weights.amax() * units + 0.5 < 1 << 15, units, 1).amax()
     return (weights.abs() * unit + 0.5).floor() * weights.sign() / unit
 

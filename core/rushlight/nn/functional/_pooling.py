@@ -100,8 +100,9 @@ def _avg_pool(name: str, rank: int) -> _Function:
 
         The padding is zeros, which count unless ``count_include_pad`` is false.
         """
-        args = [input, kernel_size, () if stride is None else stride, padding, ceil_mode]
-        args += [count_include_pad] + [divisor_override] * (divisor_override is not None)
+        stride = () if stride is None else stride
+        args: list[Any] = [input, kernel_size, stride, padding, ceil_mode, count_include_pad]
+        args += [] if divisor_override is None else [divisor_override]
         return op.call(*args) if out is None else write_out(name, out, op, *args)
 
     return pool
@@ -179,8 +180,10 @@ def _fractional_max_pool(name: str, rank: int) -> _Function:
         """
         lengths = spatial_shape(name, input, rank)
         if output_size is None:
-            ratios = output_ratio if isinstance(output_ratio, Sequence) else [output_ratio] * rank
-            if output_ratio is None or len(ratios) != rank:
+            ratios = (
+                [output_ratio] * rank if isinstance(output_ratio, int | float) else output_ratio
+            )
+            if ratios is None or len(ratios) != rank:
                 raise ValueError(f"{name}: give output_size, or output_ratio for {rank} dimensions")
             output_size = [int(n * ratio) for n, ratio in zip(lengths, ratios, strict=True)]
         if _random_samples is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -73,7 +74,7 @@ def _convolution(
         made = (np.array(given) - 1) * stride - 2 * padding + spread + 1 + output_padding
     x = x.reshape(len(x), groups, x.shape[1] // groups, *given)
     weight = weight.reshape(groups, -1, *weight.shape[1:])
-    result = np.zeros((len(x), groups, weight.shape[1 + transposed], *made), x.dtype)
+    result: Array = np.zeros((len(x), groups, weight.shape[1 + transposed], *made), x.dtype)
     lengths, counts = (made, given) if transposed else (given, made)
     for window, tap, at in _pairs(lengths, counts, size, stride, padding, dilation):
         if transposed:
@@ -110,9 +111,7 @@ def _convolution_rows(rank: int) -> list[Row]:
         yield call(x, weight, make(1), 2, output_padding=1).plainly()
         yield call(x, weight, padding=9).raises(RuntimeError)
 
-    def adjoint(*args: Any, **options: Any) -> Array:
-        return _convolution(*args, transposed=True, **options)
-
+    adjoint = functools.partial(_convolution, transposed=True)
     return [
         Row(f"conv{rank}d", _convolution, forward, dtypes=ONCE, tolerance=SUMMED),
         Row(f"conv_transpose{rank}d", adjoint, transposed, dtypes=ONCE, tolerance=SUMMED),
@@ -152,7 +151,7 @@ def _adaptive(lengths: Shape, counts: Any) -> Layout:
 def _pool(x: Array, layout: Layout, reduce: Reference, dtype: Any = None) -> Array:
     """``reduce`` gets a window's values, their places, and its area with the padding."""
     lengths, counts = x.shape[-len(layout) :], [len(each) for each in layout]
-    result = np.zeros((*x.shape[: -len(layout)], *counts), dtype or x.dtype)
+    result: Array = np.zeros((*x.shape[: -len(layout)], *counts), dtype or x.dtype)
     flat, numbers = x.reshape(*x.shape[: -len(layout)], -1), np.arange(math.prod(lengths))
     for window in np.ndindex(*counts):
         spans = [each[i] for each, i in zip(layout, window, strict=True)]
@@ -201,7 +200,7 @@ def _pooling_rows(rank: int) -> list[Row]:
         return _pool(x, _adaptive(x.shape[-rank:], counts), lambda v, places, area: v.mean(-1))
 
     def max_unpool(x: Array, indices: Array, size: int) -> Array:
-        result = np.zeros((len(x), *np.multiply(x.shape[1:], size)))
+        result: Array = np.zeros((len(x), *np.multiply(x.shape[1:], size)))
         for channel, values, places in zip(result, x, indices, strict=True):
             channel.flat[places] = values
         return result
@@ -275,7 +274,7 @@ def _pooling_rows(rank: int) -> list[Row]:
 def _unfold(x: Array, size: Any, dilation: Any, padding: Any, stride: Any) -> Array:
     size, *geometry = _each(2, size, stride, padding, dilation)
     counts = _counts(x.shape[-2:], size, *geometry)
-    result = np.zeros((*x.shape[:-2], *size, *counts), x.dtype)
+    result: Array = np.zeros((*x.shape[:-2], *size, *counts), x.dtype)
     for window, tap, at in _pairs(x.shape[-2:], counts, size, *geometry):
         result[(..., *tap, *window)] = x[(..., *at)]
     return result.reshape(*x.shape[:-3], -1, counts.prod())
@@ -285,7 +284,7 @@ def _fold(x: Array, lengths: Shape, size: Any, dilation: Any, padding: Any, stri
     size, *geometry = _each(2, size, stride, padding, dilation)
     counts = _counts(lengths, size, *geometry)
     x = x.reshape(*x.shape[:-2], -1, *size, *counts)
-    result = np.zeros((*x.shape[:-4], *lengths))
+    result: Array = np.zeros((*x.shape[:-4], *lengths))
     for window, tap, at in _pairs(lengths, counts, size, *geometry):
         result[(..., *at)] += x[(..., *tap, *window)]
     return result
