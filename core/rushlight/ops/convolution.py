@@ -209,9 +209,9 @@ def _gradient(name: str, other: str, dims: tuple[int, int], **formulas: Any) -> 
     output_grad=lambda grad, weight, output_grad_impl, stride, padding, dilation, groups: _forward(
         grad, weight, output_grad_impl, stride, padding, dilation, groups
     ),
-    weight=lambda grad, output_grad, weight_impl, stride, padding, dilation, groups: (
-        _weight_backward(output_grad, grad, weight_impl.shape, stride, padding, dilation, groups)
-    ),
+    weight=lambda grad, output_grad, weight_impl, stride, padding, dilation, groups: operators[
+        "aten._convolution_weight_backward"
+    ](output_grad, grad, weight_impl.shape, stride, padding, dilation, groups),
 )
 def _input_backward(
     output_grad: Tensor,

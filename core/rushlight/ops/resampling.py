@@ -110,7 +110,10 @@ def resize(
     result = x if is_nearest and is_bytes else x.to(real)
     for dim in reversed(range(rank)):
         length, count, factor = lengths[dim], size[dim], factors[dim]
-        if count == length and (mode != "bicubic" or antialias or not factor):
+        # PyTorch's kernels differ on whether a factor counts when rounding has cancelled it.
+        if mode == "nearest" and rank == 2 and count in (length, 2 * length):
+            factor = None
+        if count == length and (not factor or antialias or "linear" in mode):
             continue
         steps = arange(count, dtype=real, device=x.device)
         pitch = 1 / factor if factor else length / count
