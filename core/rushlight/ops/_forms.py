@@ -11,7 +11,7 @@ from rushlight.dispatch.operator import Operator, tensors_in
 from rushlight.dispatch.overrides import overridable
 from rushlight.dispatch.schema import ArgumentError
 from rushlight.dispatch.state import local
-from rushlight.loops.iteration import overlaps
+from rushlight.loops.iteration import check_distinct_elements, overlaps
 from rushlight.ops import _declare
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.devices import get_default_device
@@ -21,6 +21,11 @@ Form = Callable[..., Any]
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _OVERLOAD_CACHE_LIMIT = 256
+#: The operators whose ``out`` must have exactly the dtype of the result.
+_NEVER_CAST = {
+    *("gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"),
+    *("scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_reduce"),
+}
 
 
 def overloaded(name: str, overloads: list[Operator]) -> Form:
@@ -136,6 +141,9 @@ def write_out(name: str, out: Any, function: Form, /, *args: Any, **kwargs: Any)
 def _store(name: str, out: Tensor, result: Tensor, inputs: list[Tensor]) -> None:
     if out.device is not result.device:
         raise RuntimeError(f"{name}: out is on {out.device}, but the result is on {result.device}")
+    if name in _NEVER_CAST and out.dtype is not result.dtype:
+        raise RuntimeError(f"{name}: out must have the dtype {result.dtype}, got {out.dtype}")
+    check_distinct_elements(name, out._impl)
     if not dtypes.can_cast(result.dtype, out.dtype):
         raise RuntimeError(
             f"{name}: result type {result.dtype} can't be cast to the type of out, {out.dtype}"

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ from rushlight.tensors.strides import Shape, broadcast, span
 from rushlight.tensors.tensor import Tensor, method
 
 Indices = tuple[Tensor | None, ...]
+_LONGEST_LIST_AS_TUPLE = 31
 
 
 @pointwise(
@@ -131,7 +134,7 @@ def index_put_(self: Tensor, indices: Any, values: Tensor, accumulate: bool = Fa
     """``self[indices] = values``; or ``+=``, counting every duplicate."""
     view, tensors = _resolve(self, tuple(slice(None) if each is None else each for each in indices))
     if tensors:
-        _index_put_(view, tensors, values, accumulate)
+        _index_put_(view, _without_masks(tensors), values, accumulate)
     else:
         (view.add_ if accumulate else view.copy_)(values)
     return self
@@ -144,13 +147,32 @@ def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = Fa
     return input.clone().index_put_(indices, values, accumulate)
 
 
+def _index_tensor(data: Any, x: Tensor) -> Tensor:
+    """Integers of any width become int64, though bytes stay a mask; and so does an empty list."""
+    if isinstance(data, np.ndarray) and data.dtype.kind in "iu" and data.dtype != np.uint8:
+        data = data.astype(np.int64)
+    made = tensor(data, device=x.device)
+    is_narrow = made.dtype in (dtypes.int8, dtypes.int16)
+    return made.long() if is_narrow or (made.is_floating_point() and not made.numel()) else made
+
+
+def _items(subscript: Any) -> tuple[Any, ...]:
+    """As in old NumPy, a short list of anything but numbers stands for a tuple."""
+    if isinstance(subscript, list) and len(subscript) <= _LONGEST_LIST_AS_TUPLE:
+        nested = Tensor, np.ndarray, Sequence, slice, type(...), type(None)
+        if any(isinstance(item, nested) for item in subscript):
+            message = "a list as a multidimensional index is deprecated; write x[tuple(items)]"
+            warnings.warn(message, stacklevel=4)
+            return tuple(subscript)
+    return (subscript,)
+
+
 def _canonical(item: Any, x: Tensor) -> Any:
     """One of int, slice, None, Ellipsis, or a tensor that is a mask or has dimensions."""
     if item is None or item is ... or item.__class__ is slice:
         return item
     if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
-        is_empty = isinstance(item, (list, tuple, range)) and not item
-        item = tensor(item, dtype=dtypes.int64 if is_empty else None, device=x.device)
+        item = _index_tensor(item, x)
     if isinstance(item, Tensor):
         if item.dtype is dtypes.uint8:
             return item.bool()
@@ -172,8 +194,11 @@ def _consumed(item: Any) -> int:
 
 
 def _resolve(x: Tensor, subscript: Any) -> tuple[Tensor, Indices]:
-    """Apply all that makes a view, and list the index tensors for that view's dimensions."""
-    items = subscript if isinstance(subscript, tuple) else (subscript,)
+    """Apply all that makes a view, and list the index tensors for that view's dimensions.
+
+    A mask is listed at the first dimension that it covers.
+    """
+    items = subscript if isinstance(subscript, tuple) else _items(subscript)
     spare = len(x._impl.shape) - len(items)
     for item in items:
         if item.__class__ is not int and item.__class__ is not slice:
@@ -202,59 +227,73 @@ def _resolve(x: Tensor, subscript: Any) -> tuple[Tensor, Indices]:
         else:
             if item.dtype is dtypes.bool_ and not item.ndim:
                 x, item = x.unsqueeze(dim), item.unsqueeze(0)
-            indices += [None] * (dim - len(indices)) + _coordinates(item, x, dim)
-            dim = len(indices)
+            if item.dtype is dtypes.bool_ and item.shape != x.shape[dim : dim + item.ndim]:
+                raise IndexError(
+                    f"a mask of shape {item._impl.shape} does not match a tensor of shape "
+                    f"{x._impl.shape} from dimension {dim} on"
+                )
+            indices += [None] * (dim - len(indices)) + [item]
+            dim += _consumed(item)
     return x, tuple(indices)
 
 
-def _coordinates(item: Tensor, x: Tensor, dim: int) -> list[Tensor | None]:
-    if item.dtype is not dtypes.bool_:
-        return [item]
-    if item.shape != x.shape[dim : dim + item.ndim]:
-        raise IndexError(
-            f"a mask of shape {item._impl.shape} does not match a tensor of shape "
-            f"{x._impl.shape} from dimension {dim} on"
-        )
-    return list(item.nonzero(as_tuple=True))
+def _without_masks(indices: Indices) -> Indices:
+    """Put the coordinates of each mask's true elements in its place."""
+    listed: list[Tensor | None] = []
+    for dim, item in enumerate(indices):
+        if item is not None and item.dtype is dtypes.bool_:
+            listed += item.nonzero(as_tuple=True)
+        elif dim == len(listed):
+            listed.append(item)
+    return tuple(listed)
+
+
+def _only_mask(view: Tensor, indices: Indices) -> Tensor | None:
+    """The mask, in a shape that broadcasts to the view, if there is no other index."""
+    *before, last = indices
+    if last is None or last.dtype is not dtypes.bool_ or any(x is not None for x in before):
+        return None
+    return last.to(view.device).view(last.shape + (1,) * (view.ndim - len(before) - last.ndim))
 
 
 @method
 def __getitem__(self: Tensor, subscript: Any) -> Tensor:
     view, indices = _resolve(self, subscript)
     if indices:
-        return index.call(view, indices)
+        return index.call(view, _without_masks(indices))
     return views.alias.call(self) if view is self else view
+
+
+def _trimmed(value: Tensor, rank: int) -> Tensor:
+    """Drop the leading dimensions of size 1 that a value has beyond those of its destination."""
+    while value.ndim > rank and value.shape[0] == 1:
+        value = value.squeeze(0)
+    return value
 
 
 @method
 def __setitem__(self: Tensor, subscript: Any, value: Any) -> None:
     if isinstance(value, np.ndarray):
         value = tensor(value, dtype=self.dtype, device=self.device)
-    if isinstance(value, Tensor):
-        is_single = not value.ndim and value.device is self.device and not value.requires_grad
-    else:
+    if not isinstance(value, Tensor):
         try:
-            value, is_single = as_number(value), True
+            value = as_number(value)
         except TypeError:
             raise TypeError(f"cannot assign a {type(value).__name__} to a tensor") from None
-    is_mask = isinstance(subscript, Tensor) and subscript.dtype is dtypes.bool_
-    if is_single and is_mask and subscript.shape == self.shape:  # no need to find the elements
-        self.masked_fill_(subscript.to(self.device), value)
-        return
     view, indices = _resolve(self, subscript)
-    if not isinstance(value, Tensor):
-        if not indices:
+    if not indices:
+        if isinstance(value, Tensor):
+            view.copy_(_trimmed(value, view.ndim))
+        else:
             view.fill_(value)
-            return
+        return
+    is_single = not isinstance(value, Tensor) or value.numel() == 1
+    if is_single and (mask := _only_mask(view, indices)) is not None:  # no need to find the places
+        view.masked_fill_(mask, value.view(()).to(view) if isinstance(value, Tensor) else value)
+        return
+    indices = _without_masks(indices)
+    if not isinstance(value, Tensor):
         value = self.new_full((), value)
-    rank = (
-        len(_Selection(view.detach(), indices).shape)
-        if indices and value.shape[:1] == (1,)
-        else view.ndim
-    )
-    while value.ndim > rank and value.shape[0] == 1:
-        value = value.squeeze(0)
-    if indices:
-        _index_put_(view, indices, value if value.ndim else value.to(self.dtype), False)
-    else:
-        view.copy_(value)
+    if value.shape[:1] == (1,):
+        value = _trimmed(value, len(_Selection(view.detach(), indices).shape))
+    _index_put_(view, indices, value if value.ndim else value.to(self.dtype), False)

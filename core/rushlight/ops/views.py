@@ -412,6 +412,14 @@ def slice(self: Tensor, dim: int, start: int | None, end: int | None, step: int)
     return tuple(shape), tuple(steps), taken.start * impl.strides[dim]
 
 
+@composite("narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)")
+def _narrow_from(self: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
+    """With the start in a tensor."""
+    if start.ndim or start.dtype._category is not dtypes.Category.INTEGER:
+        raise RuntimeError(f"narrow: start must be a 0-dim integer tensor, got {start._impl}")
+    return narrow.call(self, dim, start.item(), length)
+
+
 @composite("narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)")
 def narrow(self: Tensor, dim: int, start: int, length: int) -> Tensor:
     """``length`` entries of a dimension, from ``start`` on."""
