@@ -9,6 +9,7 @@ __all__ = [
     "aminmax",
     "cummax",
     "cummin",
+    "frexp",
     "histogram",
     "histogramdd",
     "kthvalue",
@@ -44,6 +45,7 @@ def _named(name: str, fields: tuple[str, ...] = ("values", "indices")) -> type[A
 aminmax = _named("aminmax", ("min", "max"))
 cummax = _named("cummax")
 cummin = _named("cummin")
+frexp = _named("frexp", ("mantissa", "exponent"))
 histogram = _named("histogram", ("hist", "bin_edges"))
 histogramdd = _named("histogramdd", ("hist", "bin_edges"))
 kthvalue = _named("kthvalue")

@@ -1,7 +1,7 @@
 """From a launch to a plan: allocate the results, pass the memory and scalars, raise the errors.
 
 The plan is generated source, since loops over the operands would double the time of a small call.
-For ``a + b`` it reads::
+For ``a + b`` it comes to::
 
     def run(a0, a1, a2):
         r0 = make[0]()
@@ -40,6 +40,14 @@ class Wiring(NamedTuple):
 def nothing(*args: Any) -> int:
     """The launch for an empty iteration."""
     return 0
+
+
+def _explain_overflow(name: str, *args: Any) -> None:
+    """A launch refuses an integer that is too large, but knows neither the operator nor which."""
+    for value in args:
+        if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63:
+            size = value.bit_length()
+            raise OverflowError(f"{name}: an integer of {size} bits does not fit int64") from None
 
 
 def bind(
@@ -82,11 +90,12 @@ def _binder(wiring: Wiring) -> Callable[..., Plan]:
     passed += [f"a{position}._storage.buffer, a{position}._offset" for position in wiring.inputs]
     constants = (f"constants[{number}]" for number in range(len(wiring.scalars)))
     passed += [next(constants) if each is None else f"a{each}" for each in wiring.scalars]
-    lines += [f"status = launch({', '.join(passed)})", "if status:"]
+    lines += ["try:", f"    status = launch({', '.join(passed)})", "except OverflowError:"]
+    lines += [f"    explain_overflow(name, {parameters})", "    raise", "if status:"]
     lines += [f"    fail(status, {parameters})", f"return {', '.join(results)}"]
     body = "".join(f"        {line}\n" for line in lines)
     header = "def binder(name, launch, make, constants, fail, again):"
-    scope: dict[str, Any] = {"separate": separate}
+    scope: dict[str, Any] = {"separate": separate, "explain_overflow": _explain_overflow}
     source = f"{header}\n    def run({parameters}):\n{body}    return run"
     exec(compile(source, "<rushlight plan>", "exec"), scope)
     return cast(Callable[..., Plan], scope["binder"])

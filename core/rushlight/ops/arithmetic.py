@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch.backend import Backend
+from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator, operators
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, functions, synonyms
@@ -14,6 +17,16 @@ from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor, extend
 
 BOTH = ("self", "other")
+
+
+def require_a_tensor(name: str, self: Any, other: Any) -> None:
+    if not isinstance(self, Tensor) and not isinstance(other, Tensor):
+        raise TypeError(f"{name}: one operand must be a tensor, got {self} and {other}")
+
+
+def either_number(name: str) -> dict[str, Any]:
+    """The options of an operator that takes a Python number for either operand, but not both."""
+    return {"numbers": BOTH, "check": functools.partial(require_a_tensor, name)}
 
 
 def zero_gradient(grad: Tensor) -> Tensor:
@@ -40,6 +53,25 @@ def where(condition: Tensor, self: Tensor, other: Tensor) -> Tensor:
     return prims.where(
         condition.bool() if condition.dtype is dtypes.uint8 else condition, self, other
     )
+
+
+def _plan_where(backend: Backend, args: tuple[Any, ...], plan: Any = where.generic) -> Plan:
+    """A number is checked on every call, since a plan would let 256 wrap to 0."""
+    select: Plan = plan(backend, args)
+    dtype = common_dtype(args[1:])
+    if dtype._category is not dtypes.Category.INTEGER or int not in map(type, args):
+        return select
+
+    def run(condition: Tensor, *values: Any) -> Any:
+        for value in values:
+            if isinstance(value, int):
+                fit("where", value, dtype)
+        return select(condition, *values)
+
+    return run
+
+
+where.generic = _plan_where
 
 
 @composite("where(Tensor condition) -> Tensor[]", variants="")
@@ -109,16 +141,15 @@ def mul(self: Tensor, other: Tensor) -> Tensor:
 
 
 @pointwise(
-    "true_divide(Tensor self, Tensor other) -> Tensor",
+    "div.Tensor(Tensor self, Tensor other) -> Tensor",
     promotion=INT_TO_FLOAT,
     numbers=BOTH,
-    node="DivBackward0",
     backward={
         "self": lambda grad, other: grad / other,
         "other": lambda grad, self, other: -grad * (self / other / other),
     },
 )
-def true_divide(self: Tensor, other: Tensor) -> Tensor:
+def div(self: Tensor, other: Tensor) -> Tensor:
     """``self / other``, in floating point."""
     return prims.div(self, other)
 
@@ -165,7 +196,7 @@ def _trunc_divide(self: Tensor, other: Tensor) -> Tensor:
 
 
 def _division(rounding_mode: str | None) -> Operator:
-    modes = {None: true_divide, "trunc": _trunc_divide, "floor": floor_divide}
+    modes = {None: div, "trunc": _trunc_divide, "floor": floor_divide}
     if rounding_mode not in modes:
         raise RuntimeError(
             f"div: rounding_mode must be one of {list(modes)}, got {rounding_mode!r}"
@@ -174,29 +205,43 @@ def _division(rounding_mode: str | None) -> Operator:
 
 
 @composite(
-    "div.Tensor(Tensor self, Tensor other, *, str? rounding_mode=None) -> Tensor", numbers=BOTH
+    "div.Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode) -> Tensor", numbers=BOTH
 )
-def div(self: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
+def _div_rounded(self: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
     """``self / other``, or that rounded towards zero ("trunc") or down ("floor")."""
     return _division(rounding_mode)(self, other)
 
 
 @composite(
-    "div_.Tensor(Tensor(a!) self, Tensor other, *, str? rounding_mode=None) -> Tensor(a!)",
+    "div_.Tensor_mode(Tensor(a!) self, Tensor other, *, str? rounding_mode) -> Tensor(a!)",
     numbers=("other",),
 )
-def div_(self: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
+def _div_rounded_(self: Tensor, other: Tensor, rounding_mode: str | None) -> Tensor:
     """The in-place form of ``div``."""
+    if rounding_mode is None:
+        return self.div_(other)
     return operators[f"aten.{_division(rounding_mode).name}_"](self, other)
+
+
+@composite("true_divide.Tensor(Tensor self, Tensor other) -> Tensor", numbers=BOTH)
+def true_divide(self: Tensor, other: Tensor) -> Tensor:
+    """``div`` with no rounding."""
+    return div(self, other)
+
+
+@composite("true_divide_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", numbers=("other",))
+def true_divide_(self: Tensor, other: Tensor) -> Tensor:
+    """The in-place form of ``true_divide``."""
+    return self.div_(other)
 
 
 @pointwise(
     "remainder.Tensor(Tensor self, Tensor other) -> Tensor",
     accepts=NUMERIC,
-    numbers=BOTH,
     derivative=Derivative(
         self=lambda grad: grad, other=lambda grad, self, other: -grad * floor_divide(self, other)
     ),
+    **either_number("remainder"),
 )
 def remainder(self: Tensor, other: Tensor) -> Tensor:
     """``self % other``, with the sign of ``other``."""
@@ -302,7 +347,11 @@ def _pow_by_products(self: Tensor, exponent: int) -> Tensor:
 def _power(self: Any, exponent: Any, suffix: str) -> Tensor:
     """Small constant exponents are far cheaper than the general function, and exact."""
     if not isinstance(self, Tensor):
+        require_a_tensor("pow", self, exponent)
         return _pow(self, exponent)
+    if exponent is True or exponent is False:  # a bool tensor stays one
+        power = self.clone() if exponent else self._pow_by_products(0, 0).to(self.dtype)
+        return self.copy_(power) if suffix else power
     if isinstance(exponent, int) and exponent < 0 and not self.is_floating_point():
         raise RuntimeError("pow: integers to negative integer powers are not allowed")
     if not isinstance(exponent, Tensor):
@@ -446,7 +495,9 @@ def addcdiv(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor) -> Te
 
 
 @pointwise(
-    "lerp(Tensor self, Tensor end, Tensor weight) -> Tensor", accepts=FLOATING, numbers=("weight",)
+    "lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
+    accepts=FLOATING,
+    numbers=("weight",),
 )
 def lerp(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:
     """``self + weight * (end - self)``, exact at both ends."""

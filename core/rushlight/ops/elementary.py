@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from rushlight.autograd._derivative import Derivative
 from rushlight.dispatch.operator import Operator
 from rushlight.ops import prims
+from rushlight.ops._declare import Declare, synonyms
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import INT_TO_FLOAT, NUMERIC
+from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC
 from rushlight.ops.arithmetic import where, zero_gradient
 from rushlight.tensors.tensor import Tensor
+
+
+def real_function(name: str, backward: Callable[..., Tensor], **options: Any) -> Declare:
+    """A function of one real number, for which integers are promoted."""
+    schema = f"{name}(Tensor self) -> Tensor"
+    return pointwise(schema, promotion=INT_TO_FLOAT, backward={"self": backward}, **options)
+
+
+def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+    """By Horner's rule, from two or more coefficients of which the constant is the first."""
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
 
 
 def _function(primitive: Operator, backward: Callable[..., Tensor]) -> Operator:
@@ -21,8 +37,7 @@ def _function(primitive: Operator, backward: Callable[..., Tensor]) -> Operator:
         return primitive(self)
 
     body.__doc__ = primitive.__doc__
-    schema = f"{primitive.name}(Tensor self) -> Tensor"
-    return pointwise(schema, promotion=INT_TO_FLOAT, backward={"self": backward})(body)
+    return real_function(primitive.name, backward)(body)
 
 
 def _gaussian(x: Tensor) -> Tensor:
@@ -83,3 +98,26 @@ floor = _rounding("floor", "Round down.", prims.floor)
 ceil = _rounding("ceil", "Round up.", lambda x: -(-x).floor())
 trunc = _rounding("trunc", "Round towards zero.", lambda x: where(x < 0, x.ceil(), x.floor()))
 round = _rounding("round", "Round to the nearest integer, and halves to even.", prims.round)
+
+
+@pointwise(
+    "round.decimals(Tensor self, *, int decimals) -> Tensor",
+    accepts=FLOATING,
+    derivative=Derivative("RoundBackward1", self=zero_gradient),
+)
+def _round_decimals(self: Tensor, decimals: int) -> Tensor:
+    """Round to that many decimal places; if negative, to tens, hundreds and so on."""
+    scale = float(f"1e{abs(decimals)}")
+    return (self / scale).round() * scale if decimals < 0 else (self * scale).round() / scale
+
+
+@pointwise(
+    "frac(Tensor self) -> Tensor", accepts=FLOATING, derivative=Derivative(self=lambda grad: grad)
+)
+def frac(self: Tensor) -> Tensor:
+    """``self - trunc(self)``."""
+    return self - self.trunc()
+
+
+synonyms(atan2, "arctan2")
+synonyms(trunc, "fix")

@@ -12,7 +12,7 @@ from rushlight.ops import prims
 from rushlight.ops._declare import composite, synonyms
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import COMPARE, INTEGER, INTEGRAL, NONE
-from rushlight.ops.arithmetic import where
+from rushlight.ops.arithmetic import either_number, where
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor
 
@@ -29,17 +29,23 @@ def _binary(
 
 
 _COMPARISON = {"promotion": COMPARE, "numbers": ("other",)}
-eq = _binary("eq", "``self == other``.", prims.eq, **_COMPARISON)
-ne = _binary("ne", "``self != other``.", lambda x, y: ~prims.eq(x, y), **_COMPARISON)
-lt = _binary("lt", "``self < other``.", prims.lt, **_COMPARISON)
-le = _binary("le", "``self <= other``.", prims.le, **_COMPARISON)
-gt = _binary("gt", "``self > other``.", lambda x, y: prims.lt(y, x), **_COMPARISON)
-ge = _binary("ge", "``self >= other``.", lambda x, y: prims.le(y, x), **_COMPARISON)
+eq = _binary("eq.Tensor", "``self == other``.", prims.eq, **_COMPARISON)
+ne = _binary("ne.Tensor", "``self != other``.", lambda x, y: ~prims.eq(x, y), **_COMPARISON)
+lt = _binary("lt.Tensor", "``self < other``.", prims.lt, **_COMPARISON)
+le = _binary("le.Tensor", "``self <= other``.", prims.le, **_COMPARISON)
+gt = _binary("gt.Tensor", "``self > other``.", lambda x, y: prims.lt(y, x), **_COMPARISON)
+ge = _binary("ge.Tensor", "``self >= other``.", lambda x, y: prims.le(y, x), **_COMPARISON)
 
-_BITWISE = {"accepts": INTEGRAL, "numbers": ("self", "other")}
-bitwise_and = _binary("bitwise_and", "``self & other``.", prims.bitwise_and, **_BITWISE)
-bitwise_or = _binary("bitwise_or", "``self | other``.", prims.bitwise_or, **_BITWISE)
-bitwise_xor = _binary("bitwise_xor", "``self ^ other``.", prims.bitwise_xor, **_BITWISE)
+
+def _bitwise(
+    name: str, doc: str, rule: Callable[[Tensor, Tensor], Tensor], accepts: Any = INTEGRAL
+) -> Operator:
+    return _binary(f"{name}.Tensor", doc, rule, accepts=accepts, **either_number(name))
+
+
+bitwise_and = _bitwise("bitwise_and", "``self & other``.", prims.bitwise_and)
+bitwise_or = _bitwise("bitwise_or", "``self | other``.", prims.bitwise_or)
+bitwise_xor = _bitwise("bitwise_xor", "``self ^ other``.", prims.bitwise_xor)
 
 logical_and = _binary(
     "logical_and", "Whether both are non-zero.", lambda x, y: x.bool() & y.bool(), promotion=NONE
@@ -64,12 +70,11 @@ def _shift_right(x: Tensor, count: Tensor) -> Tensor:
     return shifted if x.dtype.is_signed else where(fits, shifted, 0)
 
 
-_SHIFT = {"accepts": INTEGER, "numbers": ("self", "other")}
-bitwise_left_shift = _binary(
-    "bitwise_left_shift", "``self << other``; zero if too far.", _shift_left, **_SHIFT
+bitwise_left_shift = _bitwise(
+    "bitwise_left_shift", "``self << other``; zero if too far.", _shift_left, INTEGER
 )
-bitwise_right_shift = _binary(
-    "bitwise_right_shift", "``self >> other``; the sign if too far.", _shift_right, **_SHIFT
+bitwise_right_shift = _bitwise(
+    "bitwise_right_shift", "``self >> other``; the sign if too far.", _shift_right, INTEGER
 )
 
 
@@ -101,6 +106,18 @@ def isinf(self: Tensor) -> Tensor:
 def isfinite(self: Tensor) -> Tensor:
     """Whether it is neither infinite nor NaN."""
     return self.abs() < math.inf if self.is_floating_point() else self == self
+
+
+@pointwise("isposinf(Tensor self) -> Tensor", in_place=False, derivative=CONSTANT)
+def isposinf(self: Tensor) -> Tensor:
+    """Whether it is positive infinity."""
+    return self == math.inf if self.is_floating_point() else self != self
+
+
+@pointwise("isneginf(Tensor self) -> Tensor", in_place=False, derivative=CONSTANT)
+def isneginf(self: Tensor) -> Tensor:
+    """Whether it is negative infinity."""
+    return self == -math.inf if self.is_floating_point() else self != self
 
 
 @composite(

@@ -19,18 +19,19 @@ _ARITHMETIC = {
     "add": "add.Tensor",
     "sub": "sub.Tensor",
     "mul": "mul.Tensor",
-    "truediv": "true_divide",
+    "truediv": "div.Tensor",
+    "div": "div.Tensor",  # Python 2's name, which PyTorch still has
     "floordiv": "floor_divide",
     "mod": "remainder.Tensor",
     "pow": "pow",
     "matmul": "matmul",
-    "and": "bitwise_and",
-    "or": "bitwise_or",
-    "xor": "bitwise_xor",
-    "lshift": "bitwise_left_shift",
-    "rshift": "bitwise_right_shift",
+    "and": "bitwise_and.Tensor",
+    "or": "bitwise_or.Tensor",
+    "xor": "bitwise_xor.Tensor",
+    "lshift": "bitwise_left_shift.Tensor",
+    "rshift": "bitwise_right_shift.Tensor",
 }
-_UNARY = {"neg": "neg", "abs": "abs", "invert": "bitwise_not"}
+_UNARY = {"neg": "neg", "abs": "abs", "invert": "bitwise_not", "pos": "positive"}
 _COMMUTATIVE = ("add", "mul")  # reflected, they keep the tensor first, as its grad_fn shows
 
 
@@ -61,14 +62,9 @@ for _symbol, _name in _ARITHMETIC.items():
             f"__i{_symbol}__", functools.partial(_binary, f"{_stem}_{_dot}{_overload}", False)
         )
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    LazyMethod(f"__{_name}__", functools.partial(_binary, _name, False))
+    LazyMethod(f"__{_name}__", functools.partial(_binary, f"{_name}.Tensor", False))
 for _symbol, _name in _UNARY.items():
     LazyMethod(f"__{_symbol}__", functools.partial(getattr, operators[f"aten.{_name}"], "entry"))
-
-
-@method
-def __pos__(self: Tensor) -> Tensor:
-    return self
 
 
 @method

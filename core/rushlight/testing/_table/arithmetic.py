@@ -38,6 +38,7 @@ def _with_alpha(make: Make) -> Samples:
     yield call(make(3, 5), make(3, 5), alpha=make.number).within(SUMMED)
     if not make.is_float:
         yield call(make(3), make(3), alpha=0.5).raises(RuntimeError)
+        yield call(make(3), 1 << 64).raises((OverflowError, NotImplementedError)).reading()
 
 
 def _promotions(make: Make) -> Samples:
@@ -86,6 +87,7 @@ def _powers(make: Make) -> Samples:
     yield call(make(3, 1, low=0.5), make())
     yield call(make(0), make(0))
     yield call(make.number, make(5)).plainly()
+    yield call(2, 3).raises(TypeError)
     for exponent in (0, 1, 2, 3, 5, 0.5, -0.5, 2.0, 1.5) if make.thorough else (2, 0.5):
         yield call(make(5, low=0.5), exponent).plainly()
     for exponent in (-1, -2):
@@ -123,6 +125,8 @@ def _with_value(make: Make) -> Samples:
 def _wheres(make: Make) -> Samples:
     yield from selections(make)
     yield call(make.mask(3, 5), make(3, 5), make.number)
+    if make.dtype is dtypes.uint8:
+        yield call(make.mask(3, 5), make(3, 5), 300).raises(RuntimeError)
     yield call(make.mask(3, 5)).reading()
     yield call(make(3, dtype=dtypes.float32), make(3), make(3)).raises(RuntimeError)
 

@@ -8,12 +8,14 @@ import numpy as np
 
 from rushlight.testing._table.families import (
     binary,
+    briefly,
     by_element,
     real,
     unary,
 )
 from rushlight.testing._table.row import (
     CLOSE,
+    FLOATING,
     NUMERIC,
     Make,
     Reference,
@@ -26,6 +28,12 @@ from rushlight.testing._table.row import (
 
 def _rounding(function: Reference) -> Reference:
     return lambda x: function(x) if x.dtype.kind == "f" else x
+
+
+def _decimals(make: Make) -> Samples:
+    if make.is_float:
+        yield call(make.of([0.125, -1.375, 2.71875, 30]), decimals=2).within(CLOSE).plainly()
+        yield call(make.of([15, 25, -26, 4]), decimals=-1).plainly()
 
 
 def _origin(make: Make) -> Samples:
@@ -48,5 +56,6 @@ ROWS = [
     Row("floor", _rounding(np.floor), unary(), accepts=NUMERIC),
     Row("ceil", _rounding(np.ceil), unary(), accepts=NUMERIC),
     Row("trunc", _rounding(np.trunc), unary(), accepts=NUMERIC),
-    Row("round", _rounding(np.rint), unary(), accepts=NUMERIC),
+    Row("round", np.round, unary(), _decimals, accepts=NUMERIC),
+    Row("frac", lambda x: x - np.trunc(x), briefly(), accepts=FLOATING),
 ]

@@ -135,6 +135,18 @@ def binary(low: float = -3, high: float = 3, **kwargs: Any) -> Generator:
     ]
 
 
+def briefly_paired(low: float = -3, high: float = 3, **kwargs: Any) -> Generator:
+    """The values of ``binary`` in few layouts. The bounds are those of the second operand."""
+
+    def samples(make: Make) -> Samples:
+        yield call(make(3, 5), make(3, 5, low=low, high=high), **kwargs)
+        yield call(*edge_pairs(make), **kwargs).plainly()
+        if make.thorough:
+            yield call(make(3, 1), make(5, low=low, high=high), **kwargs).plainly()
+
+    return samples
+
+
 def dividing(**kwargs: Any) -> Generator:
     """``binary`` for an operator that refuses an integer divisor of zero."""
 
@@ -152,6 +164,11 @@ def dividing(**kwargs: Any) -> Generator:
 def with_number(make: Make) -> Samples:
     """A Python number as the second operand."""
     yield call(make(3, 5), make.number)
+
+
+def two_numbers(make: Make) -> Samples:
+    """Either operand may be a Python number, but not both."""
+    yield call(make.number, make.number).raises(TypeError)
 
 
 def with_floats(make: Make) -> Samples:

@@ -9,8 +9,10 @@ import numpy as np
 from rushlight.tensors import dtypes
 from rushlight.testing._table.families import (
     binary,
+    briefly,
     edge_pairs,
     real,
+    two_numbers,
     unary,
     with_floats,
     with_number,
@@ -63,7 +65,7 @@ ROWS = [
     Row("le", np.less_equal, *_COMPARING, _rounded_number),
     Row("gt", np.greater, *_COMPARING),
     Row("ge", np.greater_equal, *_COMPARING, _rounded_number),
-    Row("bitwise_and", np.bitwise_and, binary(), with_number, accepts=INTEGRAL),
+    Row("bitwise_and", np.bitwise_and, binary(), with_number, two_numbers, accepts=INTEGRAL),
     Row("bitwise_or", np.bitwise_or, binary(), with_number, accepts=INTEGRAL),
     Row("bitwise_xor", np.bitwise_xor, binary(), with_number, accepts=INTEGRAL),
     Row("bitwise_not", np.invert, unary(), accepts=INTEGRAL),
@@ -75,6 +77,8 @@ ROWS = [
     Row("logical_not", np.logical_not, unary()),
     Row("isnan", np.isnan, unary()),
     Row("isinf", np.isinf, unary()),
+    Row("isposinf", lambda x: x == np.inf, briefly()),
+    Row("isneginf", lambda x: x == -np.inf, briefly()),
     Row("isfinite", np.isfinite, unary()),
     Row("isclose", _isclose, _near_pairs),
     Row(

@@ -24,7 +24,7 @@ from rushlight.testing._table.row import (
     call,
 )
 
-_ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow"
+_ARITHMETIC = "add", "sub", "mul", "truediv", "div", "floordiv", "mod", "pow"
 _BITWISE = "and", "or", "xor", "lshift", "rshift"
 _INT = (dtypes.int32,)
 
@@ -35,7 +35,7 @@ def _operands(make: Make) -> Samples:
 
 
 def _binary(symbol: str, tried: tuple[DType, ...]) -> list[Row]:
-    function = getattr(operator, f"__{symbol}__")
+    function = operator.truediv if symbol == "div" else getattr(operator, f"__{symbol}__")
     options: dict[str, Any] = {"dtypes": tried, "tolerance": CLOSE}
     return [
         Row(f"__{symbol}__", function, _operands, **options),
