@@ -7,7 +7,17 @@ import typing as _typing
 import rushlight.dispatch.plugins  # installs the loader of devices
 from rushlight import autograd, random, return_types
 from rushlight._threads import get_num_threads, set_num_threads
-from rushlight.autograd import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from rushlight.autograd import (
+    enable_grad,
+    inference_mode,
+    is_anomaly_check_nan_enabled,
+    is_anomaly_enabled,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_anomaly_enabled,
+    set_grad_enabled,
+)
 from rushlight.ops import _declare, _forms
 from rushlight.ops._namespaces import namespaces as ops
 from rushlight.random import (

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rushlight.autograd._node import Gradients, Node, attach, check_version, detached, freed
+from rushlight.autograd._saved import Packed
 from rushlight.dispatch.operator import Operator
 from rushlight.dispatch.schema import Schema
 from rushlight.dispatch.state import local
@@ -114,15 +115,15 @@ class OperatorNode(Node):
 
     __slots__ = ("recipe", "saved", "versions")
     recipe: Recipe
-    saved: list[Any] | None
+    saved: list[Any] | Packed | None
     versions: list[tuple[Tensor, int]]
 
-    def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
+    def _apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
         if self.saved is None:
             raise freed(self)
         for tensor, version in self.versions:
             if tensor._counter[0] != version:
-                check_version(self, tensor, version)
+                check_version(self.name(), tensor, version)
         values: list[Any] = [gradients[0], gradients, None, *self.saved]
         if self.recipe.results and local.state.grad_enabled:
             self._reattach_results(values)
@@ -139,10 +140,10 @@ class OperatorNode(Node):
     def _reattach_results(self, values: list[Any]) -> None:
         """Results are saved without their history, which would be a cycle; restore it."""
         for place, slot in enumerate(self.recipe.results, len(values) - len(self.recipe.results)):
-            if slot < len(self.results):
+            if slot < len(self._results):
                 values[place] = detached(values[place])
                 attach(values[place], self, slot)
 
-    def release(self) -> None:
-        if self.versions:
+    def _release(self) -> None:
+        if self.versions or self.saved.__class__ is Packed:
             self.saved, self.versions = None, []

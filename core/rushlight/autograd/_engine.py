@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from heapq import heappop, heappush
 from typing import Any
+from weakref import ref
 
-from rushlight.autograd._node import Edge, Gradients, Node, accumulate
+from rushlight.autograd._hooks import Hooks, filter_through
+from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, hooks_of
 from rushlight.autograd._views import edge_of
+from rushlight.autograd.anomaly_mode import blaming, check_for_nan, is_anomaly_enabled
 from rushlight.dispatch.state import local
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Iterable[Tensor | None] | None
+
+_NO_HOOKS = Hooks()
+_LARGE = 1 << 16  # elements: adding so many takes far longer than a look at one more node
 
 
 def backward(
@@ -28,18 +36,19 @@ def backward(
     ``grad_tensors`` weighs each element, and may be left out for a tensor of one element.
     """
     roots = _roots("backward", tensors, grad_tensors)
-    if inputs is None:
-        _run(roots, None, retain_graph, create_graph)
-        return
-    targets = list(dict.fromkeys(_as_list("backward", "inputs", inputs)))
-    gradients = _run(roots, _edges("backward", "inputs", targets), retain_graph, create_graph)
-    outer, local.state = local.state, local.state.with_grad[bool(create_graph)]
-    try:
-        for target, gradient in zip(targets, gradients, strict=True):
-            if gradient is not None:
-                accumulate(target, [gradient])
-    finally:
-        local.state = outer
+    targets = None
+    if inputs is not None:
+        listed = as_list("backward", "inputs", inputs)
+        targets = edges_of("backward", "inputs", listed)
+        for tensor, edge in zip(listed, targets, strict=True):
+            retain(tensor, edge)
+    _run(roots, targets, retain_graph, create_graph, accumulates=True)
+
+
+def retain(tensor: Tensor, edge: Edge) -> None:
+    """Have the gradient that comes along the tensor's edge kept in its ``grad``."""
+    if not isinstance(edge[0], AccumulateGrad):
+        hooks_of(edge[0]).retaining[edge[1]] = ref(tensor)
 
 
 def grad(
@@ -59,8 +68,8 @@ def grad(
     """
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
-    roots, targets = _roots("grad", outputs, grad_outputs), _as_list("grad", "inputs", inputs)
-    gradients = _run(roots, _edges("grad", "inputs", targets), retain_graph, create_graph)
+    roots, targets = _roots("grad", outputs, grad_outputs), as_list("grad", "inputs", inputs)
+    gradients = _run(roots, edges_of("grad", "inputs", targets), retain_graph, create_graph)
     for index, gradient in enumerate(gradients):
         if gradient is None and materialize_grads:
             zeros = targets[index].new_zeros(targets[index].shape)
@@ -72,7 +81,7 @@ def grad(
     return tuple(gradients)
 
 
-def _as_list(name: str, what: str, tensors: Tensors) -> list[Tensor]:
+def as_list(name: str, what: str, tensors: Tensors) -> list[Tensor]:
     if isinstance(tensors, Tensor):
         return [tensors]
     listed = list(tensors)
@@ -84,7 +93,7 @@ def _as_list(name: str, what: str, tensors: Tensors) -> list[Tensor]:
     return listed
 
 
-def _edges(name: str, what: str, tensors: list[Tensor]) -> list[Edge]:
+def edges_of(name: str, what: str, tensors: list[Tensor]) -> list[Edge]:
     edges: list[Edge] = []
     for tensor in tensors:
         if (edge := edge_of(tensor)) is None:
@@ -97,14 +106,14 @@ def _edges(name: str, what: str, tensors: list[Tensor]) -> list[Edge]:
 
 
 def _roots(name: str, outputs: Tensors, seeds: Seeds) -> list[tuple[Edge, Tensor]]:
-    tensors = _as_list(name, "outputs", outputs)
+    tensors = as_list(name, "outputs", outputs)
     given: Sequence[Tensor | None] = [None] * len(tensors)
     if seeds is not None:
         given = [seeds] if isinstance(seeds, Tensor) else list(seeds)
         if len(given) != len(tensors):
             raise RuntimeError(f"{name}: got {len(tensors)} outputs and {len(given)} gradients")
     roots = []
-    for tensor, edge, seed in zip(tensors, _edges(name, "outputs", tensors), given, strict=True):
+    for tensor, edge, seed in zip(tensors, edges_of(name, "outputs", tensors), given, strict=True):
         impl = tensor._impl
         if seed is None:
             if impl.numel != 1:
@@ -125,39 +134,53 @@ def _roots(name: str, outputs: Tensors, seeds: Seeds) -> list[tuple[Edge, Tensor
 
 def _needs_towards(roots: list[tuple[Edge, Tensor]], targets: list[Edge]) -> dict[Node, list[bool]]:
     """For each node that leads to a target, which of its edges do."""
-    oldest, wanted = min([node.order for node, _ in targets]), set(targets)
+    oldest, wanted = min([node._order for node, _ in targets]), set(targets)
     found, stack = {}, [node for (node, _), _ in roots]
     while stack:
         node = stack.pop()
-        if node.order > oldest and node.order not in found:
-            found[node.order] = node
-            for edge in node.edges:
+        if node._order > oldest and node._order not in found:
+            found[node._order] = node
+            for edge in node._edges:
                 if edge is not None:
                     stack.append(edge[0])
     needs: dict[Node, list[bool]] = {}
     for order in sorted(found):
         node = found[order]
-        flags = [edge is not None and (edge[0] in needs or edge in wanted) for edge in node.edges]
+        flags = [edge is not None and (edge[0] in needs or edge in wanted) for edge in node._edges]
         if True in flags:
             needs[node] = flags
     return needs
 
 
-class _Frontier:
-    """The nodes that have received a gradient and not yet run, youngest first.
+def reachable(roots: Iterable[Edge]) -> set[Node]:
+    found = {node for node, _ in roots}
+    stack = list(found)
+    while stack:
+        for edge in stack.pop()._edges:
+            if edge is not None and edge[0] not in found:
+                found.add(edge[0])
+                stack.append(edge[0])
+    return found
+
+
+class _Pass:
+    """One backward pass: the nodes that have received a gradient and not yet run, youngest first.
 
     All that can send a node a gradient are younger than it, so no dependencies need counting.
     """
 
-    __slots__ = ("heap", "pending")
+    __slots__ = ("callbacks", "heap", "is_partial", "last_senders", "pending", "roots")
 
-    def __init__(self) -> None:
-        self.heap: list[tuple[int, Node]] = []
+    def __init__(self, roots: list[tuple[Edge, Tensor]], is_partial: bool) -> None:
+        self.roots, self.is_partial = roots, is_partial
+        self.heap: list[tuple[Any, ...]] = []  # a rank, and last the node
         self.pending: dict[Node, Gradients] = {}
+        self.callbacks: list[Callable[[], object]] = []
+        self.last_senders: dict[Node, int] | None = None
 
     def send(self, edge: Edge, gradient: Tensor) -> None:
         node, slot = edge
-        have, want = gradient._impl, node.results[slot]
+        have, want = gradient._impl, node._results[slot]
         if (
             have.shape != want.shape
             or have.dtype is not want.dtype
@@ -166,16 +189,63 @@ class _Frontier:
             gradient = _conform(gradient, want)
         slots = self.pending.get(node)
         if slots is None:
-            slots = self.pending[node] = [None] * len(node.results)
-            heappush(self.heap, (-node.order, node))
+            slots = self.pending[node] = [None] * len(node._results)
+            if node._edges or (node._hooks is None and want.numel < _LARGE):
+                heappush(self.heap, (-node._order, node))
+            else:
+                heappush(self.heap, self._rank_leaf(node))
         slots[slot] = gradient if slots[slot] is None else slots[slot] + gradient
 
-    def advance(self, node: Node, gradients: Gradients, needs: Sequence[object]) -> None:
-        computed = node.apply(gradients, needs)
-        for index, edge in enumerate(node.edges):
-            gradient = computed[index]
-            if gradient is not None and edge is not None and needs[index]:
-                self.send(edge, gradient)
+    def _rank_leaf(self, node: Any) -> tuple[Any, ...]:
+        """Place a leaf straight after the last node that can send it a gradient.
+
+        By its age it would run at the very end. That saves a walk of the graph, and shows only if
+        the leaf has hooks, or if a large gradient waits in memory beside an earlier one.
+        """
+        if node._hooks is None and getattr(node.variable, "_grad", None) is None:
+            return -node._order, node
+        if self.last_senders is None:
+            nodes = reachable([edge for edge, _ in self.roots])
+            self.last_senders = {
+                edge[0]: sender._order
+                for sender in sorted(nodes, key=lambda each: -each._order)
+                for edge in sender._edges
+                if edge is not None
+            }
+        return 0.5 - self.last_senders.get(node, node._order), -node._order, node
+
+    def send_on(self, node: Node, computed: Sequence[Any], needs: Sequence[object]) -> None:
+        for index, edge in enumerate(node._edges):
+            if edge is not None and needs[index]:
+                if (gradient := computed[index]) is not None:
+                    self.send(edge, gradient)
+                elif edge[0] not in self.pending:
+                    self._send_nothing(edge[0])
+
+    def _send_nothing(self, node: Node) -> None:
+        """A gradient of None also travels on, since hooks and Functions must hear of it."""
+        if node._edges:
+            hooks_of(node)  # only the path for nodes with hooks expects None
+            heappush(self.heap, (-node._order, node))
+        elif node._hooks is not None:
+            heappush(self.heap, self._rank_leaf(node))
+        else:
+            return
+        self.pending[node] = [None] * len(node._results)
+
+
+class _Current(threading.local):
+    running: _Pass | None = None
+
+
+current = _Current()
+
+
+def queue_callback(callback: Callable[[], object]) -> None:
+    """Call a function at the end of the backward pass that is running in this thread."""
+    if current.running is None:
+        raise RuntimeError("queue_callback: it can be called only during a backward pass")
+    current.running.callbacks.append(callback)
 
 
 def _conform(gradient: Tensor, want: TensorImpl) -> Tensor:
@@ -186,30 +256,65 @@ def _conform(gradient: Tensor, want: TensorImpl) -> Tensor:
     return gradient
 
 
+def _apply_with_hooks(node: Node, gradients: Gradients, needs: Sequence[object]) -> Gradients:
+    hooks, is_checked = node._hooks or _NO_HOOKS, is_anomaly_enabled()
+    computed: Gradients = [None] * len(needs)
+    with blaming(node) if is_checked else nullcontext():
+        gradients[:] = filter_through(hooks.before, gradients)
+        received = tuple(gradients) if hooks.after else ()  # else a leaf could not take its own
+        if node._always_runs or any(gradient is not None for gradient in gradients):
+            for index, gradient in enumerate(node._apply(gradients, needs)):
+                if gradient is not None and (edge := node._edges[index]) and needs[index]:
+                    computed[index] = _conform(gradient, edge[0]._results[edge[1]])
+        computed = filter_through(hooks.after, computed, received)
+        if is_checked:
+            check_for_nan(node, computed)
+    return computed
+
+
 def _run(
     roots: list[tuple[Edge, Tensor]],
     targets: list[Edge] | None,
     retain_graph: bool | None,
     create_graph: bool,
+    accumulates: bool = False,
 ) -> Gradients:
-    """Run every node; or, given targets, those that lead to them, and return what reaches them."""
+    """Run every node, or those that lead to the targets.
+
+    What reaches the targets is accumulated, or else returned.
+    """
     release = not (create_graph if retain_graph is None else retain_graph)
     needs = None if targets is None else _needs_towards(roots, targets)
-    reached: dict[Node, Gradients] = {node: [None] * len(node.results) for node, _ in targets or ()}
-    frontier, outer = _Frontier(), local.state
+    returned = () if accumulates or targets is None else targets
+    reached: dict[Node, Gradients] = {node: [None] * len(node._results) for node, _ in returned}
+    if accumulates and needs is not None:
+        needs.update({node: [] for node, _ in targets or () if isinstance(node, AccumulateGrad)})
+    this, is_checked = _Pass(roots, targets is not None), is_anomaly_enabled()
+    outer_state, outer_pass = local.state, current.running
     try:
-        local.state = outer.for_backward[bool(create_graph)]
+        local.state, current.running = outer_state.for_backward[bool(create_graph)], this
         for edge, seed in roots:
-            frontier.send(edge, seed)
-        while frontier.heap:
-            node = heappop(frontier.heap)[1]
-            gradients = frontier.pending.pop(node)
+            this.send(edge, seed)
+        while this.heap:
+            node = heappop(this.heap)[-1]
+            gradients = this.pending.pop(node)
+            wanted = node._edges if needs is None else needs.get(node)
             if node in reached:
                 reached[node] = gradients
-            if needs is None or node in needs:
-                frontier.advance(node, gradients, node.edges if needs is None else needs[node])
-                if release:
-                    node.release()
+            if node._hooks is None and not is_checked:
+                if wanted is None:
+                    continue
+                this.send_on(node, node._apply(gradients, wanted), wanted)
+            else:
+                gradients = (node._hooks or _NO_HOOKS).receive(gradients)
+                if wanted is None:  # as in PyTorch, only here does grad() return what hooks made
+                    reached[node] = gradients
+                    continue
+                this.send_on(node, _apply_with_hooks(node, gradients, wanted), wanted)
+            if release:
+                node._release()
+        for callback in this.callbacks:
+            callback()
     finally:
-        local.state = outer
-    return [reached[node][slot] for node, slot in targets or ()]
+        local.state, current.running = outer_state, outer_pass
+    return [reached[node][slot] for node, slot in returned]

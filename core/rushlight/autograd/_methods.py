@@ -6,7 +6,19 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.autograd import _engine
-from rushlight.autograd._node import AccumulateGrad, Node, attach, detached, tracked, untracked
+from rushlight.autograd._hooks import RemovableHandle, register
+from rushlight.autograd._inference import UNVERSIONED, is_inference_mode_enabled
+from rushlight.autograd._node import (
+    AccumulateGrad,
+    Edge,
+    Node,
+    attach,
+    detached,
+    hooks_of,
+    supersede,
+    tracked,
+    untracked,
+)
 from rushlight.autograd._views import edge_of
 from rushlight.tensors.tensor import Tensor, method
 
@@ -31,10 +43,15 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     if edge is None:
         if not self._impl.dtype.is_floating_point:
             raise RuntimeError(f"only floating-point tensors can require grad, not {self.dtype}")
+        if self._counter is UNVERSIONED and not is_inference_mode_enabled():
+            raise RuntimeError(
+                "an inference tensor cannot be made to require grad outside inference_mode; "
+                "clone it to get a normal tensor"
+            )
         self._view = None  # a leaf is the base of its own views
         # A leaf that is frozen and thawed is still the leaf of the graphs recorded before.
         node = self.__dict__.pop("_frozen_node", None) or AccumulateGrad(self)
-        node.results = (self._impl,)
+        node._results = (self._impl,)
         attach(self, node)
     elif self.is_leaf:
         self.__dict__["_frozen_node"] = edge[0]
@@ -104,18 +121,27 @@ def _set_data(self: Tensor, source: Tensor) -> None:
     impl = impl.with_keys(impl.keys | self._class_keys)
     self._impl = impl if edge is None else tracked(impl)
     self._storage, self._offset, self._view = storage, source._offset, None
-    self._counter = self._counter.copy()  # its old views no longer show its memory
+    if self._counter is not UNVERSIONED:
+        self._counter = self._counter.copy()  # its old views no longer show its memory
     if changes:  # the graphs recorded so far are for another tensor
-        self.__dict__.pop("_frozen_node", None)
         if edge is not None:
-            attach(self, AccumulateGrad(self))
+            attach(self, _successor(self, edge[0]))
+        elif (frozen := self.__dict__.get("_frozen_node")) is not None:
+            self.__dict__["_frozen_node"] = _successor(self, frozen)
+
+
+def _successor(leaf: Tensor, old: Node) -> Node:
+    node = AccumulateGrad(leaf)
+    node._hooks = old._hooks
+    return node
 
 
 @_attribute(_set_data)
 def data(self: Tensor) -> Tensor:
     """The same memory with no history. Unlike with ``detach``, autograd misses writes to it."""
     alias = detached(self)
-    alias._counter = [0]
+    if alias._counter is not UNVERSIONED:
+        alias._counter = [0]
     return alias
 
 
@@ -124,8 +150,64 @@ def detach_(self: Tensor) -> Tensor:
     """Drop this tensor's history, making it a leaf that needs no gradient."""
     if self._view is not None:
         raise RuntimeError("detach_: cannot detach a view in place; use detach() instead")
-    self._edge, self._impl = None, untracked(self._impl)
+    if self.is_leaf:
+        return requires_grad_(self, False)
+    supersede(self, None)
     return self
+
+
+@method
+def is_inference(self: Tensor) -> bool:
+    """Whether its memory was allocated within ``inference_mode``."""
+    return self._counter is UNVERSIONED
+
+
+@_attribute()
+def output_nr(self: Tensor) -> int:
+    """Which of the results of its ``grad_fn`` this tensor is."""
+    edge = edge_of(self)
+    return 0 if edge is None else edge[1]
+
+
+def _required_edge(name: str, tensor: Tensor) -> Edge:
+    if (edge := edge_of(tensor)) is None:
+        raise RuntimeError(f"{name}: the tensor does not require grad")
+    return edge
+
+
+@method
+def retain_grad(self: Tensor) -> None:
+    """Have backward passes fill ``grad``, although this is not a leaf."""
+    _engine.retain(self, _required_edge("retain_grad", self))
+
+
+@_attribute()
+def retains_grad(self: Tensor) -> bool:
+    """Whether ``retain_grad`` was called on this tensor, and it is not a leaf."""
+    node, slot = edge_of(self) or (None, 0)
+    return node is not None and node._hooks is not None and node._hooks.retainer(slot) is self
+
+
+@method
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call ``hook(grad)`` with the whole gradient of the value that this tensor has now.
+
+    It may return a tensor to use in its place, and must not write to its argument.
+    """
+    node, slot = _required_edge("register_hook", self)
+    return register("register_hook", hooks_of(node).of_tensors[slot], hook)
+
+
+@method
+def register_post_accumulate_grad_hook(
+    self: Tensor, hook: Callable[[Tensor], None]
+) -> RemovableHandle:
+    """Call ``hook(leaf)`` as soon as a backward pass has updated this leaf's ``grad``."""
+    name = "register_post_accumulate_grad_hook"
+    node, _ = _required_edge(name, self)
+    if not isinstance(node, AccumulateGrad):
+        raise RuntimeError(f"{name}: the tensor is not a leaf; use register_hook")
+    return register(name, hooks_of(node).accumulated, hook)
 
 
 @method

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight._locks import forksafe_lock
+from rushlight.autograd._hooks import Hooks, RemovableHandle, register
 from rushlight.dispatch.keys import AUTOGRAD, PYTHON
 from rushlight.dispatch.state import local
 from rushlight.tensors.impl import TensorImpl
@@ -19,42 +20,69 @@ Edge = tuple["Node", int]
 Gradients = list[Any]  # of tensors and Nones
 
 clock = itertools.count()
+#: Has an item while anomaly mode is on, and for each ``saved_tensors_hooks`` in any thread, so that
+#: recording a node rules out both with one test.
+watchers: list[object] = []
 _accumulating = forksafe_lock()
 
 
 class Node:
     """Turns the gradients of an operator's results into those of its inputs.
 
-    A node is always younger than those that its edges lead to, so ``order`` sorts any graph.
+    A node is always younger than those that its edges lead to, so ``_order`` sorts any graph. The
+    engine's names have underscores because a Function's ``ctx`` is a node, with any attributes.
     """
 
-    __slots__ = ("__weakref__", "edges", "order", "results")
+    __slots__ = ("__weakref__", "_edges", "_hooks", "_order", "_results")
+    #: Whether it runs even if every gradient that reached it is None.
+    _always_runs = False
 
     def __init__(self, edges: Sequence[Edge | None], results: Sequence[TensorImpl]) -> None:
-        self.edges, self.results, self.order = edges, results, next(clock)
+        self._edges, self._results, self._order = edges, results, next(clock)
+        self._hooks: Hooks | None = None
 
-    def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
+    def _apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
         """A gradient for each edge whose entry in ``needs`` is true."""
         raise NotImplementedError
 
-    def release(self) -> None:
-        """Let go of what was saved for ``apply``."""
+    def _release(self) -> None:
+        """Let go of what was saved for ``_apply``."""
 
     def name(self) -> str:
         return type(self).__name__
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
-        return tuple(edge or (None, 0) for edge in self.edges)
+        return tuple(edge or (None, 0) for edge in self._edges)
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """A place for notes about the node."""
+        return hooks_of(self).metadata
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call ``hook(grad_outputs)`` before the node runs. It may return a tuple to use."""
+        return register("register_prehook", hooks_of(self).before, hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call ``hook(grad_inputs, grad_outputs)`` after it. It may return new ``grad_inputs``."""
+        return register("register_hook", hooks_of(self).after, hook)
 
     def __repr__(self) -> str:
-        return f"<{self.name()} object at {id(self):#x}>"
+        return f"<{type(self).__name__} object at {id(self):#x}>"
+
+
+def hooks_of(node: Node) -> Hooks:
+    if node._hooks is None:
+        node._hooks = Hooks()
+    return node._hooks
 
 
 class AccumulateGrad(Node):
     """Adds a gradient to a leaf's ``grad``. It holds the leaf weakly, since the leaf holds it."""
 
     __slots__ = ("_leaf",)
+    _always_runs = True
 
     def __init__(self, leaf: Tensor) -> None:
         super().__init__((), (leaf._impl,))
@@ -64,18 +92,27 @@ class AccumulateGrad(Node):
     def variable(self) -> Tensor | None:
         return self._leaf()
 
-    def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
+    def _apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
         leaf = self._leaf()
         if leaf is None or leaf._edge is None:
             return ()
-        if leaf._edge[0] is self:
+        if gradients[0] is None:
+            pass
+        elif leaf._edge[0] is self:
             accumulate(leaf, gradients)
-        elif leaf.is_leaf and leaf._impl.shape == self.results[0].shape:  # moved by Module.to
+        elif leaf.is_leaf and leaf._impl.shape == self._results[0].shape:  # moved by Module.to
             accumulate(leaf, [gradients.pop().to(leaf.device, leaf.dtype)])
         elif leaf.is_leaf:
             raise RuntimeError(
-                f"a leaf was {self.results[0]} in the forward, and has been given data {leaf._impl}"
+                f"a leaf was {self._results[0]} in the forward, "
+                f"and has been given data {leaf._impl}"
             )
+        else:
+            return ()
+        if self._hooks is not None:
+            for hook in list(self._hooks.accumulated.values()):
+                if hook(leaf) is not None:
+                    raise RuntimeError("a post-accumulate-grad hook must return None")
         return ()
 
 
@@ -108,15 +145,15 @@ def _owned(gradient: Tensor, like: TensorImpl) -> Tensor:
 
 def freed(node: Node) -> RuntimeError:
     return RuntimeError(
-        f"{node.name()}: trying to backward through the graph a second time, but its saved "
+        f"{type(node).__name__}: trying to backward through the graph a second time, but its saved "
         "tensors were freed; pass retain_graph=True to the first call"
     )
 
 
-def check_version(node: Node, saved: Tensor, version: int) -> None:
+def check_version(owner: str, saved: Tensor, version: int) -> None:
     if saved._counter[0] != version:
         raise RuntimeError(
-            f"{node.name()}: a tensor {saved._impl} that is needed for the gradient has been "
+            f"{owner}: a tensor {saved._impl} that is needed for the gradient has been "
             f"modified by an inplace operation: it is at version {saved._counter[0]}, and was "
             f"saved at {version}; change a clone instead"
         )
@@ -136,6 +173,18 @@ def untracked(impl: TensorImpl) -> TensorImpl:
 def attach(tensor: Tensor, node: Node, slot: int = 0) -> None:
     impl = tensor._impl
     tensor._edge, tensor._impl = (node, slot), impl.tracked or tracked(impl)
+
+
+def supersede(tensor: Tensor, edge: Edge | None) -> None:
+    """Give a tensor a new history. Its hooks stay with the old value; ``retain_grad`` moves on."""
+    if tensor._edge is not None:
+        node, slot = tensor._edge
+        if node._hooks is not None and node._hooks.retainer(slot) is tensor:
+            reference = node._hooks.retaining.pop(slot)
+            if edge is not None:
+                hooks_of(edge[0]).retaining[edge[1]] = reference
+    impl = tensor._impl
+    tensor._edge, tensor._impl = edge, untracked(impl) if edge is None else tracked(impl)
 
 
 def detached(tensor: Tensor) -> Tensor:

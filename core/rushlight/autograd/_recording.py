@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rushlight.autograd._derivative import CONSTANT, Derivative, Recipe, recipe
-from rushlight.autograd._node import Edge, Node, attach, clock, twin
+from rushlight.autograd._derivative import CONSTANT, Derivative, OperatorNode, Recipe, recipe
+from rushlight.autograd._inference import UNVERSIONED, unsavable
+from rushlight.autograd._node import Edge, Node, attach, clock, twin, watchers
+from rushlight.autograd._saved import Packed, active
 from rushlight.autograd._views import check_writable, edge_of, is_composite_view, rebase
+from rushlight.autograd.anomaly_mode import is_anomaly_enabled, note_origin
 from rushlight.dispatch.keys import AUTOGRAD, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, redispatch, tensors_in
 from rushlight.tensors.tensor import Tensor
@@ -110,7 +113,10 @@ def _make_node(
 ) -> Node:
     # Plain loops: in Python 3.11 each comprehension costs a call, even over nothing.
     node = _new(recipe.node_type)
-    node.edges, node.recipe, node.order = edges, recipe, next(clock)
+    node._edges = edges
+    node._order = next(clock)
+    node._hooks = None
+    node.recipe = recipe
     node.saved = saved = []
     node.versions = versions = []
     for position in recipe.arguments:
@@ -124,10 +130,24 @@ def _make_node(
     for place in recipe.tensors:
         value = saved[place]
         if isinstance(value, Tensor):
+            if value._counter is UNVERSIONED:
+                raise unsavable()
             versions.append((value, value._counter[0]))
         elif value.__class__ is tuple:
-            versions += [(tensor, tensor._counter[0]) for tensor in tensors_in(value)]
+            for tensor in tensors_in(value):
+                if tensor._counter is UNVERSIONED:
+                    raise unsavable()
+                versions.append((tensor, tensor._counter[0]))
+    if watchers:
+        _show_to_watchers(node, saved)
     return node
+
+
+def _show_to_watchers(node: OperatorNode, saved: list[Any]) -> None:
+    if is_anomaly_enabled():
+        note_origin(node)
+    if active.stack and node.versions:
+        node.saved, node.versions = Packed(node.name(), saved), []
 
 
 def _recording(below: Plan, gather: Gather, recipe_for: RecipeFor, all_results: bool) -> Plan:
@@ -140,12 +160,12 @@ def _recording(below: Plan, gather: Gather, recipe_for: RecipeFor, all_results: 
         results = returned if returned.__class__ is tuple else (returned,)
         if all_results:
             node = _make_node(recipe, edges, args, results)
-            node.results = [result._impl for result in results]
+            node._results = [result._impl for result in results]
             for slot, result in enumerate(results):
                 attach(result, node, slot)
         elif results[0]._impl.dtype.is_floating_point:
             node = _make_node(recipe, edges, args, results)
-            node.results = (results[0]._impl,)
+            node._results = (results[0]._impl,)
             attach(results[0], node)
         return returned
 
@@ -168,7 +188,7 @@ def _recording_in_place(name: str, below: Plan, gather: Gather, recipe_for: Reci
                 args[position] = saved.clone()
         below(target, *rest)
         node = _make_node(recipe, edges, args, (target,))
-        node.results = (target._impl,)
+        node._results = (target._impl,)
         rebase(target, node)
         return target
 

@@ -10,7 +10,7 @@ import enum
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, attach, tracked
+from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, supersede, tracked
 from rushlight.dispatch import state
 from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, redispatch, tensors_in
@@ -23,6 +23,7 @@ class Origin(enum.Enum):
     ORDINARY = ""
     NO_GRAD = "was made in no_grad mode"
     MANY = "is one of several that a single operator returned"
+    FUNCTION = "a custom Function returned"
 
 
 _ORDINARY = Origin.ORDINARY
@@ -87,18 +88,18 @@ def edge_of(tensor: Tensor) -> Edge | None:
     link = tensor._view
     if link is not None and link[1] != tensor._counter[0]:
         base, _, origin = link
-        if base._edge is not None and origin is Origin.NO_GRAD:
+        if base._edge is not None and origin in (Origin.NO_GRAD, Origin.FUNCTION):
             if not state.local.state.grad_enabled:
                 return tensor._edge
             if not isinstance(base._edge[0], AccumulateGrad):
                 raise RuntimeError(
-                    "a view was made in no_grad mode, and its base, which has a history, has been "
-                    "written since; detach() or clone() the view when it is made"
+                    f"the base of a view that {origin.value} has a history, and has been written "
+                    "since; detach() or clone() the view when it is made"
                 )
         elif base._edge is not None and base._counter is tensor._counter:  # else its data was set
             with state.using(state.DEFAULT):
                 impl = tensor._impl
-                tensor._edge = base.as_strided(impl.shape, impl.strides, tensor._offset)._edge
+                supersede(tensor, base.as_strided(impl.shape, impl.strides, tensor._offset)._edge)
         tensor._view = base, tensor._counter[0], origin
     return tensor._edge
 
@@ -122,10 +123,12 @@ def check_writable(name: str, tensor: Tensor, recording: bool) -> None:
 def rebase(tensor: Tensor, node: Node, slot: int = 0) -> None:
     """Make ``node``, which has just written the tensor, its history and that of its base."""
     if tensor._view is None:
-        attach(tensor, node, slot)
-    else:
-        base = tensor._view[0]
-        attach(base, CopySlices(base, tensor, (node, slot)))
+        supersede(tensor, (node, slot))
+        return
+    base = tensor._view[0]
+    supersede(base, (CopySlices(base, tensor, (node, slot)), 0))
+    if tensor._edge is not None and tensor._edge[0]._hooks is not None:
+        edge_of(tensor)  # now, or it would retain the gradient of its old value
 
 
 class CopySlices(Node):
@@ -137,8 +140,8 @@ class CopySlices(Node):
         super().__init__((base._edge, writer), (base._impl,))
         self._part, self._offset = view._impl, view._offset - base._offset
 
-    def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
-        (gradient,), (base,) = gradients, self.results
+    def _apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
+        (gradient,), (base,) = gradients, self._results
         rest = gradient.new_empty_strided(base.shape, base.strides).copy_(gradient)
         part = rest.as_strided(self._part.shape, self._part.strides, self._offset)
         written = part.clone()

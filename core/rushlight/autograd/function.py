@@ -7,26 +7,38 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rushlight.autograd._node import Gradients, Node, attach, check_version, detached, freed
-from rushlight.autograd._views import check_writable, edge_of, rebase
+from rushlight.autograd._inference import is_inference_mode_enabled
+from rushlight.autograd._node import Gradients, Node, attach, clock, detached, freed
+from rushlight.autograd._saved import SavedTensor
+from rushlight.autograd._views import Origin, check_writable, edge_of, rebase
+from rushlight.autograd.anomaly_mode import is_anomaly_enabled, note_origin
 from rushlight.autograd.grad_mode import is_grad_enabled, no_grad
 from rushlight.dispatch.operator import operators
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["Function", "FunctionCtx"]
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
+#: Takes the ctx and a gradient for each result, and gives one for each edge. If it held the ctx
+#: itself, the two would be a cycle.
+Backward = Callable[["FunctionCtx", Gradients], Sequence[Any]]
 
 
-class FunctionCtx:
-    """Carries what a forward leaves for its backward: any attributes, and saved tensors."""
+class FunctionCtx(Node):
+    """Carries what a forward leaves for its backward: any attributes, and saved tensors.
+
+    It then becomes the ``grad_fn`` of the results.
+    """
 
     needs_input_grad: tuple[Any, ...] = ()
+    _to_save: Sequence[Tensor | None] = ()
+    _dirty: Sequence[Tensor] = ()
+    _constant: Sequence[Tensor] = ()
+    _materializes = _always_runs = True
+    _formula: Backward
+    _kept: Sequence[tuple[SavedTensor | None, int | None]] | None = ()  # with its slot, if a result
 
     def __init__(self) -> None:
-        self._to_save: Sequence[Tensor | None] = ()
-        self._dirty: Sequence[Tensor] = ()
-        self._constant: Sequence[Tensor] = ()
-        self._materializes = True
-        self._unpack: Callable[[], tuple[Any, ...]] | None = None
+        super().__init__((), ())
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for ``saved_tensors``, which checks that they have not changed since."""
@@ -34,6 +46,9 @@ class FunctionCtx:
             if tensor is not None and not isinstance(tensor, Tensor):
                 raise TypeError(f"save_for_backward: expected tensors, got {type(tensor).__name__}")
         self._to_save = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Only ``jvp`` would read these, and there is no forward mode to call it."""
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that the forward changed in place. It must return them."""
@@ -49,51 +64,34 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        if self._unpack is None:
-            raise RuntimeError("saved_tensors can be read only during the backward")
-        return self._unpack()
-
-
-class _UserNode(Node):
-    """``backward`` takes a gradient for each result, and gives one for each edge."""
-
-    __slots__ = ("backward", "ctx", "saved")
-    backward: Callable[[Gradients], Sequence[Any]]
-    ctx: FunctionCtx
-    saved: list[tuple[Any, int, int | None]] | None  # each with its version, and slot if a result
-
-    def _unpack(self) -> tuple[Any, ...]:
-        if self.saved is None:
+        """What ``save_for_backward`` was given."""
+        name, tensors = type(self).__name__, []
+        if self._kept is None:
             raise freed(self)
-        tensors = []
-        for tensor, version, slot in self.saved:
-            if tensor is not None:
-                check_version(self, tensor, version)
+        for saved, slot in self._kept:
+            tensor: Any = saved and saved.unpack(name)
             if slot is not None:
                 attach(tensor := detached(tensor), self, slot)
             tensors.append(tensor)
         return tuple(tensors)
 
-    def apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
+    def _apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
         gradients = list(gradients)
-        for slot, impl in enumerate(self.results):
-            if gradients[slot] is None and impl is not None and self.ctx._materializes:
+        for slot, impl in enumerate(self._results):
+            if gradients[slot] is None and impl is not None and self._materializes:
                 gradients[slot] = operators["aten.zeros"](
                     impl.shape, dtype=impl.dtype, device=impl.device
                 )
-        self.ctx._unpack = self._unpack  # only for now, since it ties the two in a cycle
-        try:
-            computed = self.backward(gradients)
-        finally:
-            self.ctx._unpack = None
-        for index, (gradient, edge) in enumerate(zip(computed, self.edges, strict=True)):
+        computed = self._formula(self, gradients)
+        for index, (gradient, edge) in enumerate(zip(computed, self._edges, strict=True)):
             if gradient is not None and edge is not None:
-                _check_gradient(self.name(), index, gradient, edge[0].results[edge[1]].shape)
+                shape = edge[0]._results[edge[1]].shape
+                _check_gradient(type(self).__name__, index, gradient, shape)
         return computed
 
-    def release(self) -> None:
-        if self.saved:
-            self.saved = None
+    def _release(self) -> None:
+        if self._kept:
+            self._kept = None
 
 
 def _check_gradient(name: str, index: int, gradient: Any, shape: tuple[int, ...]) -> None:
@@ -110,12 +108,21 @@ def _check_gradient(name: str, index: int, gradient: Any, shape: tuple[int, ...]
 
 
 @functools.lru_cache(maxsize=1024)
-def _node_type(name: str) -> type[_UserNode]:
-    return type(name, (_UserNode,), {"__slots__": ()})
+def _node_type(name: str) -> type[FunctionCtx]:
+    return type(name, (FunctionCtx,), {"__slots__": ()})
 
 
 def _among(tensor: Any, tensors: Sequence[Any]) -> bool:
     return any(tensor is other for other in tensors)
+
+
+def _check_dirty(
+    name: str, ctx: FunctionCtx, inputs: Sequence[Any], outputs: Sequence[Any]
+) -> None:
+    if not all(_among(tensor, outputs) and _among(tensor, inputs) for tensor in ctx._dirty):
+        raise RuntimeError(
+            f"{name}: a tensor that is marked dirty must be an input, and be returned"
+        )
 
 
 def record(
@@ -124,16 +131,15 @@ def record(
     inputs: Sequence[Tensor],
     edges: Sequence[Any],
     outputs: Sequence[Any],
-    backward: Callable[[Gradients], Sequence[Any]],
+    backward: Backward,
 ) -> list[Any]:
-    """Make ``outputs`` the results of a new node, and return them as the caller must see them."""
-    if not all(_among(tensor, outputs) and _among(tensor, inputs) for tensor in ctx._dirty):
-        raise RuntimeError(
-            f"{name}: a tensor that is marked dirty must be an input, and be returned"
-        )
+    """Make ``ctx`` the node of ``outputs``, and return them as the caller must see them."""
+    _check_dirty(name, ctx, inputs, outputs)
     impls: list[Any] = [x._impl if isinstance(x, Tensor) else None for x in outputs]
-    node = _node_type(name)(edges, impls)
-    node.ctx, node.backward = ctx, backward
+    ctx.__class__ = _node_type(name)
+    ctx._edges, ctx._results, ctx._order, ctx._formula = edges, impls, next(clock), backward
+    if is_anomaly_enabled():
+        note_origin(ctx)
     results, slots = list(outputs), {}
     for slot, output in enumerate(outputs):
         if not isinstance(output, Tensor):
@@ -142,23 +148,70 @@ def record(
         if is_dirty:
             check_writable(name, output, recording=True)
             output._counter[0] += 1
-        elif _among(output, inputs) or output._edge is not None:  # it has a history of its own
-            with no_grad():
-                results[slot] = operators["aten.alias"](output)
-        if output.is_floating_point() and not _among(output, ctx._constant):
-            (rebase if is_dirty else attach)(results[slot], node, slot)
-            if results[slot] is output:
-                slots[id(output)] = slot
-    node.saved = [
-        (
-            detached(x) if x is not None and id(x) in slots else x,
-            0 if x is None else x._version,
-            slots.get(id(x)),
-        )
-        for x in ctx._to_save
-    ]
+        if not output.is_floating_point() or _among(output, ctx._constant):
+            results[slot] = _as_constant(output, inputs, is_dirty)
+        elif is_dirty:
+            rebase(output, ctx, slot)
+        else:
+            results[slot] = _as_result(output, inputs)
+            attach(results[slot], ctx, slot)
+        if results[slot] is output and output.requires_grad:
+            slots[id(output)] = slot
+
+    def keep(tensor: Tensor) -> SavedTensor:
+        # A result's history leads back here, and so may the base of a view made in the forward.
+        is_cyclic = id(tensor) in slots or (tensor._view is not None and tensor._edge is None)
+        return SavedTensor(detached(tensor) if is_cyclic else tensor)
+
+    ctx._kept = [(None if x is None else keep(x), slots.get(id(x))) for x in ctx._to_save]
     ctx._to_save = ctx._dirty = ctx._constant = ()
     return results
+
+
+def _as_result(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    """A tensor for the output that is free to take a new history."""
+    if _among(output, inputs) or output._edge is not None:
+        with no_grad():
+            output = operators["aten.alias"](output)
+    if output._view is not None:  # a history made again from the base would skip the backward
+        output._view = output._view[0], output._counter[0], Origin.FUNCTION
+    return output
+
+
+def _as_constant(output: Tensor, inputs: Sequence[Tensor], is_dirty: bool) -> Tensor:
+    """A tensor for the output that has no history, and whose flags are not an input's."""
+    if output._edge is not None:
+        return output.detach()
+    if _among(output, inputs) and not is_dirty:
+        with no_grad():
+            return operators["aten.alias"](output)
+    return output
+
+
+def _refuse_second_derivative(ctx: FunctionCtx, gradients: Gradients) -> Sequence[Any]:
+    raise RuntimeError(
+        "trying to differentiate twice a function that was marked with @once_differentiable"
+    )
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a ``backward`` that autograd cannot follow, so that trying to is an error."""
+
+    @functools.wraps(backward)
+    def run(ctx: Any, *gradients: Any) -> Any:
+        with no_grad():
+            returned = backward(ctx, *gradients)
+        inputs = [x for x in gradients if isinstance(x, Tensor) and x.requires_grad]
+        if not (is_grad_enabled() and inputs):
+            return returned
+        outputs = returned if isinstance(returned, tuple) else (returned,)
+        outputs = tuple([x.detach() if isinstance(x, Tensor) else x for x in outputs])
+        edges = [edge_of(tensor) for tensor in inputs]
+        return tuple(
+            record("Error", FunctionCtx(), inputs, edges, outputs, _refuse_second_derivative)
+        )
+
+    return run
 
 
 class Function:
@@ -181,6 +234,8 @@ class Function:
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         raise NotImplementedError("a Function must define backward to be differentiated")
 
+    vjp = backward  # another name under which to define it
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
         is_split = cls.setup_context is not Function.setup_context
@@ -188,6 +243,9 @@ class Function:
             bound = inspect.signature(cls.forward).bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
+        elif kwargs:
+            bound = inspect.signature(cls.forward).bind(None, *args, **kwargs)
+            args, kwargs = bound.args[1:], bound.kwargs
         if kwargs:
             raise TypeError(f"{cls.__name__}.apply: give {', '.join(kwargs)} by position")
         is_tensor = [isinstance(value, Tensor) for value in args]
@@ -200,12 +258,22 @@ class Function:
             returned = cls.forward(*args) if is_split else cls.forward(ctx, *args)
             if is_split:
                 cls.setup_context(ctx, args, returned)
-        if not (is_grad_enabled() and any(edges)):
-            return returned
+        outputs = returned if isinstance(returned, tuple) else (returned,)
+        if not (is_grad_enabled() and any(edges)) or is_inference_mode_enabled():
+            _check_dirty(cls.__name__, ctx, inputs, outputs)
+            for tensor in ctx._dirty:
+                tensor._counter[0] += 1
+            results = [
+                _as_constant(x, inputs, _among(x, ctx._dirty)) if isinstance(x, Tensor) else x
+                for x in outputs
+            ]
+            return tuple(results) if isinstance(returned, tuple) else results[0]
         name = f"{cls.__name__}Backward"
 
-        def backward(gradients: Gradients) -> list[Any]:
-            computed = cls.backward(ctx, *gradients)
+        def backward(ctx: FunctionCtx, gradients: Gradients) -> list[Any]:
+            if cls.vjp is not Function.vjp and cls.backward is not Function.backward:
+                raise RuntimeError(f"{cls.__name__}: define backward or vjp, and not both")
+            computed = (cls.backward if cls.vjp is Function.vjp else cls.vjp)(ctx, *gradients)
             computed = computed if isinstance(computed, tuple) else (computed,)
             wanted = [*is_tensor, *[False] * (len(computed) - len(is_tensor))]
             if len(computed) < len(is_tensor) or any(
@@ -218,6 +286,5 @@ class Function:
                 )
             return [gradient for gradient, flag in zip(computed, wanted, strict=True) if flag]
 
-        outputs = returned if isinstance(returned, tuple) else (returned,)
         results = record(name, ctx, inputs, edges, outputs, backward)
         return tuple(results) if isinstance(returned, tuple) else results[0]

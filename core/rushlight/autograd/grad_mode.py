@@ -7,9 +7,18 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
+from rushlight.autograd._inference import is_inference_mode_enabled
+from rushlight.dispatch.keys import INFERENCE
 from rushlight.dispatch.state import local
 
-__all__ = ["enable_grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "enable_grad",
+    "inference_mode",
+    "is_grad_enabled",
+    "is_inference_mode_enabled",
+    "no_grad",
+    "set_grad_enabled",
+]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -25,13 +34,20 @@ def _switch(mode: bool) -> bool:
     return state.grad_enabled
 
 
-def _decorate(function: _Function, mode: bool) -> _Function:
+def _switch_inference(modes: tuple[bool, bool]) -> tuple[bool, bool]:
+    previous, only = (is_inference_mode_enabled(), is_grad_enabled()), frozenset({INFERENCE})
+    state = local.state.including(only) if modes[0] else local.state.without(only)
+    local.state = state.with_grad[modes[1]]
+    return previous
+
+
+def _decorate(function: _Function, mode: Any, switch: Callable[[Any], Any] = _switch) -> _Function:
     def call(step: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        previous = _switch(mode)
+        previous = switch(mode)
         try:
             return step(*args, **kwargs)
         finally:
-            _switch(previous)
+            switch(previous)
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         return call(function, *args, **kwargs)
@@ -105,3 +121,29 @@ class set_grad_enabled:
     def __call__(self, function: _Function) -> _Function:
         _switch(self._previous)
         return _decorate(function, self._mode)
+
+
+class inference_mode:
+    """Like ``no_grad``, but ``enable_grad`` does not undo it, and new tensors are marked.
+
+    Outside the mode, those cannot be written, saved for a backward pass or made to require grad.
+    ``inference_mode(False)`` leaves the mode, and turns recording on.
+    """
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: Any = True) -> None:
+        if not isinstance(mode, bool):
+            raise TypeError(f"inference_mode: expected a bool, got {type(mode).__name__}")
+        self._modes = mode, not mode
+        self._previous: list[tuple[bool, bool]] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(_switch_inference(self._modes))
+
+    def __exit__(self, *exception: object) -> None:
+        _switch_inference(self._previous.pop())
+
+    def __call__(self, function: _Function) -> _Function:
+        return _decorate(function, self._modes, _switch_inference)

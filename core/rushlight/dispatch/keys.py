@@ -39,6 +39,7 @@ DispatchKeySet = frozenset[DispatchKey]
 OBSERVE = DispatchKey("Observe", 120)  # while trace_dispatch is on
 TORCH_FUNCTION = DispatchKey("TorchFunction", 110)  # on subclasses with __torch_function__
 BATCHED = DispatchKey("Batched", 100)  # on every tensor that a function transform wraps
+INFERENCE = DispatchKey("Inference", 75)  # within inference_mode
 AUTOGRAD = DispatchKey("Autograd", 70)  # on tensors that may need a gradient
 AD_INPLACE_OR_VIEW = DispatchKey("ADInplaceOrView", 60)
 UNWRAP = DispatchKey("Unwrap", 50)  # on the wrappers of func.grad, below their own autograd
@@ -48,7 +49,7 @@ BACKEND_SELECT = DispatchKey("BackendSelect", 10)
 DEVICE = 0
 
 #: The layers that have done their work by the time a device runs an operator.
-ABOVE_DEVICES: DispatchKeySet = frozenset({TORCH_FUNCTION, AUTOGRAD, AD_INPLACE_OR_VIEW})
+ABOVE_DEVICES: DispatchKeySet = frozenset({TORCH_FUNCTION, INFERENCE, AUTOGRAD, AD_INPLACE_OR_VIEW})
 
 
 def highest(keys: DispatchKeySet) -> DispatchKey:

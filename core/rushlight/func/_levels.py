@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rushlight.autograd._inference import UNVERSIONED
 from rushlight.dispatch.keys import BATCHED, UNWRAP, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tensors_in
 from rushlight.random import _batching
@@ -37,7 +38,9 @@ class Level:
         outer = TensorImpl.of(
             impl.shape[skip:], impl.strides[skip:], impl.dtype, impl.device, keys, self.number
         )
-        return assemble(outer, Wrapped(inner, self), inner._offset, inner._counter)
+        # Even within inference_mode, a grad level saves tensors and so needs their versions.
+        counter = None if inner._counter is UNVERSIONED and not self.is_batched else inner._counter
+        return assemble(outer, Wrapped(inner, self), inner._offset, counter)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, Tensor) and value._impl.level > 0 and value._storage.level is self

@@ -128,7 +128,7 @@ def _record(
     outputs, single = tree_map(lambda _: None, returned), len(op.schema.returns) == 1
     count, name = len(positional), f"{op.schema.namespace}_{op.name}_Backward"
 
-    def flat_backward(gradients: Gradients) -> list[Any]:
+    def flat_backward(ctx: FunctionCtx, gradients: Gradients) -> list[Any]:
         remaining = iter(gradients)
         given = tree_map(lambda _: next(remaining), outputs)
         computed = backward(ctx, given) if single else backward(ctx, *given)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.autograd._derivative import CONSTANT, Derivative
+from rushlight.autograd._inference import marked
 from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import forget_plans
@@ -298,7 +299,7 @@ def tensor(
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     target = resolve(_or_default(device))
     array = _as_array(data, dtype and as_dtype(dtype))
-    return host.from_array(array, target).requires_grad_(requires_grad)
+    return marked(host.from_array(array, target)).requires_grad_(requires_grad)
 
 
 @function
@@ -309,6 +310,12 @@ def as_tensor(data: Any, dtype: DType = None, device: Any = None) -> Tensor:
     if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
         return host.from_numpy(data).to(_or_default(device), dtype)
     return tensor(data, dtype=dtype, device=device)
+
+
+@function
+def is_inference(input: Tensor) -> bool:
+    """Whether the tensor's memory was allocated within ``inference_mode``."""
+    return bool(input.is_inference())
 
 
 @function

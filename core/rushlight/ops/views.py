@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.autograd._node import supersede
 from rushlight.autograd._views import check_writable
 from rushlight.autograd.grad_mode import is_grad_enabled
 from rushlight.dispatch.backend import Backend
@@ -539,11 +540,11 @@ def restriding(op: Operator) -> None:
             check_writable(f"{op.name}_", self, recording)
         shown = op(self, *args, **kwargs)
         if recording:
-            self._edge = shown._edge
+            supersede(self, shown._edge)
         elif self._edge is not None:
             if not self.is_leaf:
                 raise RuntimeError(f"{op.name}_: under no_grad this would break the history")
-            self._edge[0].results = (shown._impl,)
+            self._edge[0]._results = (shown._impl,)
         self._impl, self._storage = shown._impl.with_keys(self._impl.keys), shown._storage
         self._offset = shown._offset
         self._counter[0] += 1

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-_SUBMODULES = ("_python_dispatch", "_pytree", "cpp_extension", "dlpack")
+_SUBMODULES = ("_python_dispatch", "_pytree", "checkpoint", "cpp_extension", "hooks", "dlpack")
 
 
 def __getattr__(name: str) -> ModuleType:
