@@ -1,19 +1,24 @@
-"""Matrix products."""
+"""Products of matrices and vectors."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from rushlight.autograd._derivative import Derivative
 from rushlight.dispatch.operator import Operator
 from rushlight.ops import prims
-from rushlight.ops._declare import composite
+from rushlight.ops._declare import composite, synonyms
+from rushlight.ops._families import pointwise
+from rushlight.ops._promotion import common_dtype, fit
+from rushlight.ops.arithmetic import where
+from rushlight.ops.joining import stack
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor
 
 
-def _check_dtypes(name: str, *operands: Tensor | None) -> None:
+def check_dtypes(name: str, *operands: Tensor | None) -> None:
     found = list(dict.fromkeys([x._impl.dtype for x in operands if x is not None]))
     if len(found) > 1:
         raise RuntimeError(
@@ -49,7 +54,7 @@ def _product(name: str, rank: int | None, node: str, doc: str | None) -> Operato
         if left[:-2] != right[:-2]:
             raise _mismatch(name, self, mat2, "the batch sizes must be equal")
         _check_inner(name, self, mat2, left[-1], right[-2])
-        _check_dtypes(name, self, mat2)
+        check_dtypes(name, self, mat2)
         return TensorImpl.dense((*left[:-1], right[-1]), self.dtype, self.device)
 
     def body(self: Tensor, mat2: Tensor) -> Tensor:
@@ -83,7 +88,7 @@ def matmul(self: Tensor, other: Tensor) -> Tensor:
     if not left or not right:
         raise _mismatch("matmul", self, other, "neither may be 0-dim")
     _check_inner("matmul", self, other, left[-1], right[-min(2, len(right))])
-    _check_dtypes("matmul", self, other)
+    check_dtypes("matmul", self, other)
     if len(right) == 1:
         return mm.call(_as_rows(self), other.unsqueeze(1)).view(left[:-1])
     if len(right) == 2:
@@ -105,6 +110,22 @@ def dot(self: Tensor, tensor: Tensor) -> Tensor:
     return matmul(self, tensor)
 
 
+@composite("vdot(Tensor self, Tensor other) -> Tensor")
+def vdot(self: Tensor, other: Tensor) -> Tensor:
+    """For real vectors, the same as ``dot``."""
+    if not self.ndim == other.ndim == 1:
+        raise _mismatch("vdot", self, other, "both must be vectors")
+    return matmul(self, other)
+
+
+@composite("mv(Tensor self, Tensor vec) -> Tensor")
+def mv(self: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    if (self.ndim, vec.ndim) != (2, 1):
+        raise _mismatch("mv", self, vec, "expected a matrix and a vector")
+    return matmul(self, vec)
+
+
 def _input_gradient(grad: Tensor, weight: Tensor) -> Tensor:
     return linear.call(grad, weight.t())
 
@@ -120,7 +141,7 @@ def _linear_shape(input: Tensor, weight: Tensor, bias: Tensor | None) -> TensorI
             f"linear: an input of shape {given} has {given[-1]} features, but a weight of shape "
             f"{weights} takes {weights[1]}"
         )
-    _check_dtypes("linear", input, weight, bias)
+    check_dtypes("linear", input, weight, bias)
     shape = (*given[:-1], weights[0])
     if bias is not None and strides.broadcast("linear", [shape, bias._impl.shape]) != shape:
         raise RuntimeError(
@@ -144,3 +165,111 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """``input @ weight.T + bias``."""
     product = matmul(input, weight.t())
     return product if bias is None else product + bias
+
+
+@pointwise(
+    "_scale_and_add(Tensor base, Tensor product, Scalar beta, Scalar alpha) -> Tensor",
+    derivative=Derivative(
+        base=lambda grad, beta: grad * beta, product=lambda grad, alpha: grad * alpha
+    ),
+)
+def _scale_and_add(base: Tensor, product: Tensor, beta: Tensor, alpha: Tensor) -> Tensor:
+    return where(beta == 0, beta, beta * base) + alpha * product
+
+
+def _add_product(
+    name: str, self: Tensor, product: Tensor, beta: float, alpha: float, dtype: dtypes.dtype
+) -> Tensor:
+    shape = product._impl.shape
+    if strides.broadcast(name, [self._impl.shape, shape]) != shape:
+        raise RuntimeError(f"{name}: cannot add shape {self._impl.shape} to a product of {shape}")
+    factors = [fit(name, factor, product.dtype) for factor in (beta, alpha)]
+    return _scale_and_add(self.to(product.dtype), product, *factors).to(dtype).contiguous()
+
+
+def _accumulating(
+    name: str, left: str, right: str, what: str, multiply: Callable[[Tensor, Tensor], Tensor]
+) -> None:
+    def body(self: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
+        check_dtypes(name, self, x, y)
+        is_layer = multiply is mm and x.ndim == y.ndim == 2 and self._impl.shape == y.shape[1:]
+        if is_layer and beta == alpha == 1 and x.shape[1] == y.shape[0]:
+            return linear.call(x, y.t(), self)  # which a device may do in one kernel
+        wide = dtypes.widened(self.dtype)
+        return _add_product(name, self, multiply(x.to(wide), y.to(wide)), beta, alpha, self.dtype)
+
+    body.__doc__ = f"``beta * self`` plus ``alpha`` times {what}. A zero ``beta`` hides NaN too."
+    operands = f"Tensor self, Tensor {left}, Tensor {right}"
+    schema = f"{name}({operands}, *, Scalar beta=1, Scalar alpha=1) -> Tensor"
+    composite(schema, in_place=True)(body)
+
+
+def _summed_products(left: Tensor, right: Tensor) -> Tensor:
+    if not left.ndim == right.ndim == 3 or left.shape[::2] != right.shape[:2]:
+        raise _mismatch("addbmm", left, right, "expected (b, n, m) and (b, m, p)")
+    return mm.call(left.transpose(0, 1).flatten(1), right.flatten(0, 1))
+
+
+_accumulating("addmm", "mat1", "mat2", "the matrix product", mm)
+_accumulating("addmv", "mat", "vec", "the product of the matrix and the vector", mv)
+_accumulating("baddbmm", "batch1", "batch2", "each matrix product", bmm)
+_accumulating("addbmm", "batch1", "batch2", "the sum of the matrix products", _summed_products)
+
+
+@composite("outer(Tensor self, Tensor vec2) -> Tensor")
+def outer(self: Tensor, vec2: Tensor) -> Tensor:
+    """The matrix of the products of each element of one vector with each of the other."""
+    if not self.ndim == vec2.ndim == 1:
+        raise _mismatch("outer", self, vec2, "both must be vectors")
+    return (self.unsqueeze(1) * vec2).contiguous()
+
+
+synonyms(outer, "ger")
+
+
+@composite(
+    "addr(Tensor self, Tensor vec1, Tensor vec2, *, Scalar beta=1, Scalar alpha=1) -> Tensor",
+    in_place=True,
+)
+def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: float, alpha: float) -> Tensor:
+    """``beta * self + alpha * outer(vec1, vec2)``. A zero ``beta`` hides NaN too."""
+    dtype = common_dtype((self, vec1, vec2))
+    for factor in (beta, alpha):
+        if (isinstance(factor, bool) and dtype is not dtypes.bool_) or (
+            isinstance(factor, float) and not dtype.is_floating_point
+        ):
+            raise RuntimeError(f"addr: {factor} cannot scale a result of {dtype}")
+    wide = dtypes.widened(dtype)
+    return _add_product("addr", self, outer(vec1.to(wide), vec2.to(wide)), beta, alpha, dtype)
+
+
+@composite("kron(Tensor self, Tensor other) -> Tensor")
+def kron(self: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block of ``other`` for each element of ``self``, scaled by it."""
+    rank = max(self.ndim, other.ndim)
+    left, right = ((1,) * (rank - x.ndim) + x._impl.shape for x in (self, other))
+    blocks = self.reshape([n for size in left for n in (size, 1)])
+    product = blocks * other.reshape([n for size in right for n in (1, size)])
+    return product.contiguous().view([m * n for m, n in zip(left, right, strict=True)])
+
+
+@composite("cross(Tensor self, Tensor other, int? dim=None) -> Tensor")
+def cross(self: Tensor, other: Tensor, dim: int | None) -> Tensor:
+    """The cross product of the vectors along ``dim``, by default the first of size 3."""
+    if dim is None:
+        dim = self._impl.shape.index(3) if 3 in self._impl.shape else -1
+    if self.ndim != other.ndim or not self.ndim or not self.size(dim) == other.size(dim) == 3:
+        raise _mismatch("cross", self, other, "expected equal ranks, and vectors of size 3")
+    check_dtypes("cross", self, other)
+    a, b = (x.to(dtypes.widened(x.dtype)).unbind(dim) for x in (self, other))
+    parts = [a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return stack(parts, dim).to(self.dtype)
+
+
+@composite("trace(Tensor self) -> Tensor")
+def trace(self: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if self.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, got shape {self._impl.shape}")
+    check_dtypes("trace", self)
+    return self.diagonal().sum()

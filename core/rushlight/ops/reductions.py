@@ -253,26 +253,32 @@ def _variance(self: Tensor, dim: Shape, correction: Tensor) -> Tensor:
 
 
 def _spread_statistic(name: str, doc: str, finish: Callable[[Tensor], Tensor]) -> None:
-    def corrected(self: Tensor, dim: Dims, correction: float | None, keepdim: bool) -> Tensor:
-        wide = self.to(dtypes.widened(self.dtype))
-        return finish(wide._variance(dim, 1 if correction is None else correction, keepdim)).to(
-            self.dtype
-        )
+    with_mean = name.endswith("_mean")
 
-    def along(self: Tensor, dim: Dims, unbiased: bool, keepdim: bool) -> Tensor:
+    def corrected(self: Tensor, dim: Dims, correction: float | None, keepdim: bool) -> Any:
+        if not self.is_floating_point():
+            raise RuntimeError(f"{name}: expected a floating-point tensor, got {self.dtype}")
+        wide = self.to(dtypes.widened(self.dtype))
+        variance = wide._variance(dim, 1 if correction is None else correction, keepdim)
+        spread = finish(variance).to(self.dtype)
+        return (spread, self.mean(dim, keepdim)) if with_mean else spread
+
+    def along(self: Tensor, dim: Dims, unbiased: bool, keepdim: bool) -> Any:
         return corrected(self, dim, int(unbiased), keepdim)
 
-    def whole(self: Tensor, unbiased: bool) -> Tensor:
+    def whole(self: Tensor, unbiased: bool) -> Any:
         return corrected(self, None, int(unbiased), False)
 
     corrected.__doc__ = f"{doc}, dividing by the count less ``correction``, which is 1 by default."
     along.__doc__ = whole.__doc__ = f"{doc}, with a correction of 1 if ``unbiased``, and else 0."
+    returns, variants = ("(Tensor, Tensor)", "function") if with_mean else ("Tensor", None)
     options = "*, Scalar? correction=None, bool keepdim=False"
-    composite(f"{name}.correction(Tensor self, int[1]? dim=None, {options}) -> Tensor")(corrected)
-    composite(
-        f"{name}.dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False) -> Tensor"
-    )(along)
-    composite(f"{name}(Tensor self, bool unbiased) -> Tensor")(whole)
+    for signature, body in (
+        (f".correction(Tensor self, int[1]? dim=None, {options})", corrected),
+        (".dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False)", along),
+        ("(Tensor self, bool unbiased)", whole),
+    ):
+        composite(f"{name}{signature} -> {returns}", variants=variants)(body)
 
 
 def _root(squared: Tensor) -> Tensor:
@@ -283,6 +289,8 @@ def _root(squared: Tensor) -> Tensor:
 
 _spread_statistic("var", "The variance", lambda variance: variance)
 _spread_statistic("std", "The standard deviation", _root)
+_spread_statistic("var_mean", "The variance and the mean", lambda variance: variance)
+_spread_statistic("std_mean", "The standard deviation and the mean", _root)
 
 
 @reduction(
@@ -384,6 +392,8 @@ def cumsum(self: Tensor, dim: Shape) -> Tensor:
 def sum_to_size(self: Tensor, size: Shape) -> Tensor:
     """Undo broadcasting: sum the dimensions that a tensor of this size would be expanded in."""
     shape = self._impl.shape
+    if not size:
+        return sum.call(self)
     if shape == size:
         return self
     added = len(shape) - len(size)

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 from rushlight import return_types
-from rushlight.autograd._derivative import CONSTANT
+from rushlight.autograd._derivative import CONSTANT, Derivative
 from rushlight.ops import prims
 from rushlight.ops._declare import composite
+from rushlight.ops._promotion import INT_TO_FLOAT, promoted
+from rushlight.ops.arithmetic import where
+from rushlight.tensors import dtypes
+from rushlight.tensors.strides import wrap_dim
 from rushlight.tensors.tensor import Tensor
 
 
@@ -53,3 +59,157 @@ def topk(self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Any:
     order = self.argsort(dim, largest)
     order = order.narrow(dim, 0, k).contiguous() if self.ndim else order
     return return_types.topk((self.gather(dim, order), order))
+
+
+@composite("msort(Tensor self) -> Tensor")
+def msort(self: Tensor) -> Tensor:
+    """The values sorted along the first dimension."""
+    return self.gather(0, self.argsort(0))
+
+
+def _select(
+    name: str, self: Tensor, dim: int, keepdim: bool, rank_of: Callable[[Tensor, Tensor], Tensor]
+) -> Any:
+    """One element of each row. ``rank_of`` gets the rows and their order, and says which."""
+    dim = wrap_dim(name, dim, self.ndim)
+    rows = _at_least_1d(self.detach()).transpose(dim, -1)
+    if not rows.shape[-1]:
+        raise IndexError(f"{name}: dimension {dim} of shape {self._impl.shape} is empty")
+    order = rows.argsort()
+    indices = order.gather(-1, rank_of(rows, order)).transpose(dim, -1).contiguous()
+    pair = self.gather(dim, indices), indices
+    kind = getattr(return_types, name)
+    return kind([x if keepdim and self.ndim else x.squeeze(dim) for x in pair])
+
+
+_SELECTED = "bool keepdim=False) -> (Tensor values, Tensor indices)"
+
+
+@composite(f"kthvalue(Tensor self, SymInt k, int dim=-1, {_SELECTED}")
+def kthvalue(self: Tensor, k: int, dim: int, keepdim: bool) -> Any:
+    """The ``k``-th smallest value along ``dim``, counting from 1, and its index."""
+
+    def rank_of(rows: Tensor, order: Tensor) -> Tensor:
+        if not 1 <= k <= rows.shape[-1]:
+            raise RuntimeError(f"kthvalue: k must be from 1 to {rows.shape[-1]}, got {k}")
+        return order.new_full((*rows.shape[:-1], 1), k - 1)
+
+    return _select("kthvalue", self, dim, keepdim, rank_of)
+
+
+def _count_numbers(rows: Tensor) -> Tensor:
+    return (rows == rows).sum(-1, keepdim=True)
+
+
+def _share_among_equals(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
+    hits = (self == result) | (self.isnan() & result.isnan())
+    return where(hits, grad / hits.sum(), 0)
+
+
+def _median(name: str, skips_nan: bool) -> None:
+    def rank_of(rows: Tensor, order: Tensor) -> Tensor:
+        count = _count_numbers(rows)  # which is also the rank of the first NaN
+        middle = (count - 1).clamp(min=0) >> 1
+        return middle if skips_nan else where(count < rows.shape[-1], count, middle)
+
+    def along(self: Tensor, dim: int, keepdim: bool) -> Any:
+        return _select(name, self, dim, keepdim, rank_of)
+
+    def whole(self: Tensor) -> Any:
+        if self.numel():
+            return along(self.reshape(-1), 0, False).values
+        if self.is_floating_point():
+            return self.new_full((), math.nan)
+        return self.new_full((), dtypes.iinfo(self.dtype).min if self.itemsize >= 4 else 0)
+
+    rule = "NaN is left out." if skips_nan else "Any NaN makes it NaN."
+    whole.__doc__ = f"The middle element, or the lesser of two. {rule}"
+    along.__doc__ = f"The middle value along ``dim``, or the lesser of two, and its index. {rule}"
+    derivative = Derivative(self=_share_among_equals)
+    composite(f"{name}(Tensor self) -> Tensor", derivative=derivative)(whole)
+    composite(f"{name}.dim(Tensor self, int dim, {_SELECTED}")(along)
+
+
+_median("median", skips_nan=False)
+_median("nanmedian", skips_nan=True)
+
+
+def run_starts(rows: Tensor) -> Tensor:
+    """Whether each element differs from the one before it in the last dimension."""
+    starts = rows.new_ones(rows.shape, dtype=dtypes.bool_)
+    starts[..., 1:] = rows[..., 1:] != rows[..., :-1]
+    return starts
+
+
+@composite(f"mode(Tensor self, int dim=-1, {_SELECTED}")
+def mode(self: Tensor, dim: int, keepdim: bool) -> Any:
+    """The least of the most frequent values along ``dim``, and its last index."""
+
+    def rank_of(rows: Tensor, order: Tensor) -> Tensor:
+        runs = run_starts(rows.gather(-1, order)).cumsum(-1) - 1
+        ones = runs.new_ones(()).expand(runs.shape)
+        lengths = runs.new_zeros(runs.shape).scatter_add_(-1, runs, ones)
+        return (runs <= lengths.argmax(-1, keepdim=True)).sum(-1, keepdim=True) - 1
+
+    return _select("mode", self, dim, keepdim, rank_of)
+
+
+_ROUNDINGS = {"lower": "floor", "higher": "ceil", "nearest": "round"}
+_INTERPOLATIONS = ("linear", "midpoint", *_ROUNDINGS)
+
+
+def _check_quantile(name: str, self: Tensor, q: Tensor, interpolation: str) -> None:
+    if interpolation not in _INTERPOLATIONS:
+        raise RuntimeError(
+            f"{name}: interpolation must be one of {_INTERPOLATIONS}, got {interpolation!r}"
+        )
+    if not self.numel() or q.ndim > 1:
+        raise RuntimeError(
+            f"{name}: expected some elements, and a q of at most one dimension, got shapes "
+            f"{self._impl.shape} and {q._impl.shape}"
+        )
+    if self.dtype not in (dtypes.float32, dtypes.float64) or q.dtype is not self.dtype:
+        raise RuntimeError(
+            f"{name}: expected both float32 or both float64, got {self.dtype} and {q.dtype}"
+        )
+    if not q.is_meta and not ((q >= 0) & (q <= 1)).all():
+        raise RuntimeError(f"{name}: q must be from 0 to 1, got {q.tolist()}")
+
+
+def _quantile(name: str, skips_nan: bool) -> None:
+    def body(self: Tensor, q: Any, dim: int | None, keepdim: bool, interpolation: str) -> Tensor:
+        if not isinstance(q, Tensor):
+            q = self.new_full((), q, dtype=promoted(self.dtype, INT_TO_FLOAT))
+        _check_quantile(name, self, q, interpolation)
+        dims = range(self.ndim) if dim is None else [wrap_dim(name, dim, self.ndim)]
+        rows = self.reshape(-1) if dim is None or not self.ndim else self.movedim(dim, -1)
+        rows, last = rows.sort()[0], rows.shape[-1] - 1
+        top = (_count_numbers(rows) - 1).clamp(min=0)
+        ranks = q * top
+        if not skips_nan:
+            ranks, top = where(rows[..., -1:].isnan(), last, ranks), last
+
+        def at(rounding: str) -> Tensor:
+            # A long row's last rank may round up as a float.
+            return rows.gather(-1, getattr(ranks, rounding)().long().clamp(max=top))
+
+        if interpolation in _ROUNDINGS:
+            values = at(_ROUNDINGS[interpolation])
+        else:
+            weight = ranks - ranks.detach().floor() if interpolation == "linear" else 0.5
+            values = at("floor").lerp(at("ceil"), weight)
+        shape = [
+            1 if d in dims else n for d, n in enumerate(self.shape) if keepdim or d not in dims
+        ]
+        return values.movedim(-1, 0).contiguous().view((*q.shape, *shape))
+
+    body.__doc__ = (
+        "The values below which the fractions ``q`` of those along ``dim``, or of all, lie. "
+        + ("NaN is left out." if skips_nan else "Any NaN makes them NaN.")
+    )
+    options = "int? dim=None, bool keepdim=False, *, str interpolation='linear'"
+    composite(f"{name}(Tensor self, Tensor q, {options}) -> Tensor", numbers=("q",))(body)
+
+
+_quantile("quantile", skips_nan=False)
+_quantile("nanquantile", skips_nan=True)

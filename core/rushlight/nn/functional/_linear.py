@@ -1,11 +1,11 @@
 """Affine maps."""
 
 from rushlight.dispatch.overrides import overridable
-from rushlight.ops import products
+from rushlight.ops import contractions, products
 from rushlight.ops._forms import write_out
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["linear"]
+__all__ = ["bilinear", "linear"]
 
 
 @overridable
@@ -18,3 +18,9 @@ def linear(
     if isinstance(weight, Tensor) and len(weight._impl.shape) == 1:
         return input @ weight if bias is None else input @ weight + bias
     return products.linear.call(input, weight, bias)
+
+
+@overridable
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``input1 @ weight[k] @ input2 + bias[k]`` for each output feature ``k``."""
+    return contractions.bilinear.call(input1, input2, weight, bias)

@@ -7,10 +7,14 @@ import numpy as np
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
 from rushlight.testing._table.row import (
+    ALL,
+    CLOSE,
     NUMERIC,
     SUMMED,
+    Array,
     Generator,
     Make,
+    Reference,
     Row,
     Samples,
     call,
@@ -42,7 +46,44 @@ def _linears(make: Make) -> Samples:
     yield call(make(3, 4), make(5, 4), make(4)).raises(RuntimeError)
 
 
+def _accumulating(name: str, multiply: Reference, base: Shape, left: Shape, right: Shape) -> Row:
+    def reference(x: Array, y: Array, z: Array, beta: int = 1, alpha: int = 1) -> Array:
+        return ((beta * x if beta else 0) + alpha * multiply(y, z)).astype(x.dtype)
+
+    def samples(make: Make) -> Samples:
+        factors = make(*left, low=-1, high=1), make(*right, low=-1, high=1)
+        yield call(make(*base), *factors, beta=2, alpha=3).plainly()
+        if make.thorough:
+            yield call(make(base[-1]), *factors)
+            yield call(make(*base) * np.float32("nan"), *factors, beta=0).plainly()
+        yield call(make(2, *base), *factors).raises(RuntimeError)
+
+    tried = NUMERIC if name == "addr" else ALL  # it alone takes bools
+    return Row(name, reference, samples, accepts=NUMERIC, dtypes=tried, tolerance=SUMMED)
+
+
+def _operands(*shapes: Shape) -> Generator:
+    return lambda make: [call(*[make(*shape) for shape in shapes]).plainly()]
+
+
 ROWS = [
+    _accumulating("addmm", np.matmul, (3, 5), (3, 4), (4, 5)),
+    _accumulating("addmv", np.matmul, (3,), (3, 4), (4,)),
+    _accumulating("addr", np.outer, (3, 5), (3,), (5,)),
+    _accumulating("baddbmm", np.matmul, (2, 3, 5), (2, 3, 4), (2, 4, 5)),
+    _accumulating("addbmm", lambda x, y: (x @ y).sum(0), (3, 5), (2, 3, 4), (2, 4, 5)),
+    _product("mv", _pairs(((3, 4), (4,)), wrong=((4,), (4,)))),
+    _product("vdot", _pairs(((5,), (5,)), wrong=((1, 3), (3,)))),
+    Row("outer", np.outer, _operands((3,), (5,)), tolerance=CLOSE),
+    Row("kron", np.kron, _operands((2, 3), (2, 1, 2)), tolerance=CLOSE),
+    Row("cross", np.cross, _operands((2, 3), (1, 3)), accepts=NUMERIC, tolerance=SUMMED),
+    Row(
+        "trace",
+        lambda x: np.trace(x, dtype=None if x.dtype.kind == "f" else np.int64),
+        _operands((3, 4)),
+        accepts=NUMERIC,
+        tolerance=SUMMED,
+    ),
     _product(
         "mm",
         _pairs(

@@ -190,6 +190,16 @@ ROWS = [
         accepts=FLOATING,
         tolerance=_SPREAD,
     ),
+    *[
+        Row(
+            f"{function.__name__}_mean",
+            lambda x, dim, function=function: (function(x, dim, ddof=1), x.mean(dim)),
+            lambda make: [call(make(3, 5), 1)],
+            accepts=FLOATING,
+            tolerance=SUMMED,
+        )
+        for function in (np.var, np.std)
+    ],
     Row("logsumexp", reducing(real(_logsumexp)), _logsumexps, tolerance=SUMMED),
     Row(
         "cumsum",
