@@ -1,8 +1,17 @@
 """Neural networks: modules, the parameters that they hold, and the functions that they apply."""
 
 from rushlight.nn import functional, init, modules, parameter, utils
+from rushlight.nn.functional._linear_loss import LinearCrossEntropyOptions
 from rushlight.nn.modules import *  # noqa: F403
 from rushlight.nn.parameter import Parameter
 
-__all__ = ["Parameter", "functional", "init", "modules", "parameter", "utils"]
+__all__ = [
+    "LinearCrossEntropyOptions",
+    "Parameter",
+    "functional",
+    "init",
+    "modules",
+    "parameter",
+    "utils",
+]
 __all__ += modules.__all__

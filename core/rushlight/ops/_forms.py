@@ -25,6 +25,7 @@ _OVERLOAD_CACHE_LIMIT = 256
 _NEVER_CAST = {
     *("gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"),
     *("scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_reduce"),
+    "multinomial",
 }
 
 

@@ -1,10 +1,15 @@
-"""Looking rows up in a table of embeddings."""
+"""Looking rows up in a table of embeddings, and pooling them in bags."""
 
 from __future__ import annotations
 
+import math
+
 from rushlight.autograd._derivative import Derivative
 from rushlight.ops._declare import composite
+from rushlight.ops.arithmetic import where
+from rushlight.ops.creation import arange
 from rushlight.ops.gathering import along, as_index
+from rushlight.ops.joining import cat
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor
@@ -56,3 +61,43 @@ def embedding(
             f"embedding: the weight must be a matrix, got shape {weight._impl.shape}"
         )
     return weight.index_select(0, indices.reshape(-1)).view(*indices.shape, weight.shape[1])
+
+
+def _bags(offsets: Tensor, length: int) -> Tensor:
+    """For each of ``length`` places, the number of the last offset that is not after it."""
+    if not offsets.is_meta and offsets.numel():
+        edges = cat([offsets, offsets.new_full((1,), length)])
+        if (offsets[0] != 0) | (edges[1:] < edges[:-1]).any():
+            raise RuntimeError(
+                f"embedding_bag: offsets must rise from 0 to at most {length}, got {offsets}"
+            )
+    return _tally(offsets, length + 1)[:length].cumsum(0) - 1
+
+
+def _first_maxima(rows: Tensor, spread: Tensor, count: int) -> Tensor:
+    """Each bag's greatest values, or zeros. Of equal ones, the first gets the gradient."""
+    (length, width), plain = rows.shape, rows.detach()
+    top = plain.new_full((count, width), -math.inf).scatter_reduce_(0, spread, plain, "amax")
+    attains = (plain == top.gather(0, spread)) | plain.isnan()
+    places = where(attains, arange(length, device=rows.device).unsqueeze(1), length)
+    first = places.new_full((count, width), length).scatter_reduce_(0, spread, places, "amin")
+    return cat([rows, rows.new_zeros(1, width)]).gather(0, first)
+
+
+def bag(
+    rows: Tensor, offsets: Tensor, is_padding: Tensor | None, mode: str, include_last_offset: bool
+) -> Tensor:
+    """The "sum", "mean" or "max" of each run of rows that starts at an offset."""
+    count = len(offsets) - include_last_offset
+    if count < 0:
+        raise RuntimeError("embedding_bag: with include_last_offset, offsets must not be empty")
+    # Padding, and whatever follows the last bag, goes to a spare one.
+    bags = _bags(as_index("embedding_bag", offsets), len(rows)).clamp(min=0)
+    bags = bags if is_padding is None else where(is_padding, count, bags)
+    spread = along(bags, rows._impl.shape, 0)
+    if mode == "max":
+        return _first_maxima(rows, spread, count + 1)[:count].clone()
+    sums = rows.new_zeros(count + 1, rows.shape[1]).scatter_add_(0, spread, rows)[:count]
+    if mode == "sum":
+        return sums.clone()
+    return sums / _tally(bags, count + 1)[:count].clamp(min=1).unsqueeze(1)

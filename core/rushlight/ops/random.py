@@ -27,10 +27,11 @@ CONVERTERS["Generator"] = instance_of(Generator)
 
 Source = Generator | None
 _WORD = 0xFFFFFFFF
+_HALF = 1 << 63  # of the range of int64
 _STREAM = "SymInt seed, SymInt draw"
-_GENERATOR = "Generator? generator=None"
+GENERATOR = "Generator? generator=None"
 _OVERWRITES = Derivative(self=zero_gradient)
-_PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
 def philox(position: Tensor, draw: Tensor, seed: Tensor) -> list[Tensor]:
@@ -51,7 +52,7 @@ def _words(like: Tensor, seed: Tensor, draw: Tensor) -> list[Tensor]:
 
 def _unit(high: Tensor, low: Tensor, dtype: dtypes.dtype, bits: int | None = None) -> Tensor:
     """A number in [0, 1) with that many random bits, from two words."""
-    bits = bits or _PRECISION[dtype]
+    bits = bits or PRECISION[dtype]
     whole = (high >> 32 - bits).int() if bits < 32 else high << bits - 32 | low >> 64 - bits
     return whole.to(dtype) * 2.0**-bits
 
@@ -60,7 +61,7 @@ def _draw(generator: Source) -> tuple[int, int]:
     return (generator or default_generator)._draw()
 
 
-def _require(name: str, self: Tensor, holds: bool, requirement: str) -> None:
+def require(name: str, self: Tensor, holds: bool = True, requirement: str = "") -> None:
     if not self.is_floating_point():
         raise NotImplementedError(f"{name}: not implemented for {self.dtype}")
     if not holds:
@@ -76,15 +77,15 @@ def _uniform_(
     self: Tensor, low: Tensor, high: Tensor, stored: dtypes.dtype, seed: Tensor, draw: Tensor
 ) -> Tensor:
     first, second, *_ = _words(self, seed, draw)
-    value = low + _unit(first, second, self.dtype, _PRECISION[stored]) * (high - low)
+    value = low + _unit(first, second, self.dtype, PRECISION[stored]) * (high - low)
     # Rounding, to a half type above all, can reach the excluded end.
     return where(value.to(stored).to(self.dtype) < high, value, low)
 
 
-@composite(f"uniform_(Tensor(a!) self, float a=0, float b=1, *, {_GENERATOR}) -> Tensor(a!)")
+@composite(f"uniform_(Tensor(a!) self, float a=0, float b=1, *, {GENERATOR}) -> Tensor(a!)")
 def uniform_(self: Tensor, a: float, b: float, generator: Source) -> Tensor:
     """Fill with numbers from the uniform distribution on [a, b)."""
-    _require("uniform_", self, a <= b and math.isfinite(b - a), f"[{a}, {b}) is not a finite range")
+    require("uniform_", self, a <= b and math.isfinite(b - a), f"[{a}, {b}) is not a finite range")
     fit("uniform_", max(b - a, -a, b), self.dtype)
     return self._uniform_(a, b, self.dtype, *_draw(generator))
 
@@ -99,10 +100,10 @@ def _normal_(self: Tensor, mean: Tensor, std: Tensor, seed: Tensor, draw: Tensor
     return mean + std * radius * (2 * math.pi * _unit(c, d, self.dtype)).cos()
 
 
-@composite(f"normal_(Tensor(a!) self, float mean=0, float std=1, *, {_GENERATOR}) -> Tensor(a!)")
+@composite(f"normal_(Tensor(a!) self, float mean=0, float std=1, *, {GENERATOR}) -> Tensor(a!)")
 def normal_(self: Tensor, mean: float, std: float, generator: Source) -> Tensor:
     """Fill with numbers from a normal distribution."""
-    _require("normal_", self, std >= 0, f"std must not be negative, got {std}")
+    require("normal_", self, std >= 0, f"std must not be negative, got {std}")
     return self._normal_(mean, std, *_draw(generator))
 
 
@@ -111,51 +112,60 @@ def normal_(self: Tensor, mean: float, std: float, generator: Source) -> Tensor:
 )
 def _exponential_(self: Tensor, rate: Tensor, seed: Tensor, draw: Tensor) -> Tensor:
     first, second, *_ = _words(self, seed, draw)
-    unit = _unit(first, second, self.dtype).clamp(min=2.0 ** -_PRECISION[self.dtype] / 2)
+    unit = _unit(first, second, self.dtype).clamp(min=2.0 ** -PRECISION[self.dtype] / 2)
     return -(-unit).log1p() / rate
 
 
-@composite(f"exponential_(Tensor(a!) self, float lambd=1, *, {_GENERATOR}) -> Tensor(a!)")
+@composite(f"exponential_(Tensor(a!) self, float lambd=1, *, {GENERATOR}) -> Tensor(a!)")
 def exponential_(self: Tensor, lambd: float, generator: Source) -> Tensor:
     """Fill with positive numbers from the exponential distribution of rate ``lambd``."""
-    _require("exponential_", self, lambd > 0, f"lambd must be positive, got {lambd}")
+    require("exponential_", self, lambd > 0, f"lambd must be positive, got {lambd}")
     return self._exponential_(lambd, *_draw(generator))
 
 
 @pointwise(
     f"_integers_(Tensor(a!) self, SymInt low, SymInt count, {_STREAM}) -> Tensor(a!)",
     promotion=NONE,
+    derivative=_OVERWRITES,
 )
 def _integers_(self: Tensor, low: Tensor, count: Tensor, seed: Tensor, draw: Tensor) -> Tensor:
     first, second, *_ = _words(self, seed, draw)
     return low + (first << 31 ^ second) % count
 
 
-@composite(f"randint.low(SymInt low, SymInt high, int[] size, {OPTIONS}, {_GENERATOR}) -> Tensor")
+def fill_integers(name: str, self: Tensor, low: int, high: int, generator: Source) -> Tensor:
+    """Fill with integers from ``low`` up to ``high``, which is left out."""
+    dtype, count = self.dtype, high - low
+    if count <= 0:
+        raise RuntimeError(f"{name}: there are no integers from {low} up to {high}")
+    if any(fit(name, n, dtype) != n for n in (low, high - 1)) and not dtype.is_floating_point:
+        raise RuntimeError(f"{name}: {dtype} cannot hold the numbers from {low} up to {high}")
+    if count < _HALF:
+        return self._integers_(low, count, *_draw(generator))
+    # The count is too large for int64. Take 64 bits less 2 ** 63, and fold the excess back.
+    blank = empty(self.shape, dtype=dtypes.int64, device=self.device)
+    upper, lower = [x._integers_(0, 1 << 32, *_draw(generator)) for x in (blank.clone(), blank)]
+    bits = upper << 32 | lower
+    bits = where(bits > count - 1 - _HALF, bits - (count - 2 * _HALF), bits)
+    return self.copy_(bits + ((low + 2 * _HALF) % (2 * _HALF) - _HALF))
+
+
+@composite(f"randint.low(SymInt low, SymInt high, int[] size, {OPTIONS}, {GENERATOR}) -> Tensor")
 def randint_between(
     low: int, high: int, size: Shape, dtype: DType, device: Device, generator: Source
 ) -> Tensor:
     """Integers from ``low`` up to ``high``, which is left out; as int64 by default."""
-    dtype = dtype or dtypes.int64
-    if not 0 < high - low < 1 << 63:
-        raise RuntimeError(
-            f"randint: high - low must be positive and fit int64, got {low} and {high}"
-        )
-    if (
-        any(fit("randint", bound, dtype) != bound for bound in (low, high - 1))
-        and not dtype.is_floating_point
-    ):
-        raise RuntimeError(f"randint: {dtype} cannot hold the numbers from {low} up to {high}")
-    return empty(size, dtype=dtype, device=device)._integers_(low, high - low, *_draw(generator))
+    blank = empty(size, dtype=dtype or dtypes.int64, device=device)
+    return fill_integers("randint", blank, low, high, generator)
 
 
-@composite(f"randint(SymInt high, int[] size, {OPTIONS}, {_GENERATOR}) -> Tensor")
+@composite(f"randint(SymInt high, int[] size, {OPTIONS}, {GENERATOR}) -> Tensor")
 def randint(high: int, size: Shape, dtype: DType, device: Device, generator: Source) -> Tensor:
     """Integers from 0 up to ``high``, which is left out."""
     return randint_between(0, high, size, dtype=dtype, device=device, generator=generator)
 
 
-@composite(f"randperm(SymInt n, {OPTIONS}, {_GENERATOR}) -> Tensor")
+@composite(f"randperm(SymInt n, {OPTIONS}, {GENERATOR}) -> Tensor")
 def randperm(n: int, dtype: DType, device: Device, generator: Source) -> Tensor:
     """The numbers from 0 up to ``n`` in a random order."""
     fit("randperm", max(n - 1, 0), dtype or dtypes.int64)
@@ -174,13 +184,26 @@ def _factories(name: str, filler: Operator, what: str) -> None:
         return filler(blank, generator=generator)
 
     plain.__doc__, like.__doc__ = f"Numbers from {what}.", f"``{name}``, modelled on ``self``."
-    composite(f"{name}(int[] size, {OPTIONS}, {_GENERATOR}) -> Tensor")(plain)
-    schema = f"{name}_like(Tensor self, {LIKE_OPTIONS}, {_GENERATOR}) -> Tensor"
+    composite(f"{name}(int[] size, {OPTIONS}, {GENERATOR}) -> Tensor")(plain)
+    schema = f"{name}_like(Tensor self, {LIKE_OPTIONS}, {GENERATOR}) -> Tensor"
     composite(schema, variants="function", derivative=CONSTANT)(like)
 
 
 _factories("rand", uniform_, "the uniform distribution on [0, 1)")
 _factories("randn", normal_, "the standard normal distribution")
+
+
+@pointwise(f"_bernoulli(Tensor chance, {_STREAM}) -> Tensor", accepts=FLOATING, derivative=CONSTANT)
+def _bernoulli(chance: Tensor, seed: Tensor, draw: Tensor) -> Tensor:
+    first, second, *_ = _words(chance, seed, draw)
+    is_valid = (chance >= 0) & (chance <= 1)
+    chance = prims.check(chance, is_valid, "RuntimeError", "a probability is not in [0, 1]")
+    return _unit(first, second, chance.dtype) < chance
+
+
+def trials(chance: Tensor, generator: Source) -> Tensor:
+    """Bools, each of which is true with its own probability."""
+    return _bernoulli.call(chance, *_draw(generator))
 
 
 def _dropout_backward(grad: Tensor, p: float, scale: float, seed: int, draw: int) -> Tensor:
@@ -210,16 +233,18 @@ def dropout(input: Tensor, p: float, train: bool) -> Tensor:
 
 
 @composite(
-    f"multinomial(Tensor self, int num_samples, bool replacement=False, *, {_GENERATOR}) -> Tensor",
+    f"multinomial(Tensor self, int num_samples, bool replacement=False, *, {GENERATOR}) -> Tensor",
     derivative=CONSTANT,
 )
 def multinomial(self: Tensor, num_samples: int, replacement: bool, generator: Source) -> Tensor:
     """Indices drawn from each row, with probabilities in proportion to its weights."""
-    _require(
+    require(
         "multinomial", self, self.ndim in (1, 2), f"expected 1 or 2 dimensions, got {self.ndim}"
     )
     if num_samples <= 0 or (num_samples > self.shape[-1] and not replacement):
         raise RuntimeError(f"multinomial: cannot draw {num_samples} of {self.shape[-1]} categories")
+    if self.shape[-1] > 1 << 24:
+        raise RuntimeError(f"multinomial: at most 2 ** 24 categories, got {self.shape[-1]}")
     weights = self.to(dtypes.widened(self.dtype))
     valid = ((weights >= 0) & weights.isfinite()).all() & (weights.sum(-1) > 0).all()
     if not self.is_meta and not valid:

@@ -1,12 +1,15 @@
-"""Rows for scaled dot-product attention."""
+"""Rows for attention."""
 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
+from rushlight.tensors import dtypes
 from rushlight.testing._table.activations import softmax
+from rushlight.testing._table.losses import layer
 from rushlight.testing._table.random import dropout
 from rushlight.testing._table.row import (
     FLOATING,
@@ -61,6 +64,41 @@ def _attentions(make: Make) -> Samples:
     yield call(*operands(), make.mask(4, 3)).raises(RuntimeError)
 
 
+def _multi_head(
+    query: Array, key: Array, value: Array, width: int, heads: int, packed: Array, **options: Any
+) -> Array:
+    triples = zip(
+        (query, key, value), np.split(packed, 3), np.split(options["in_proj_bias"], 3), strict=True
+    )
+    q, k, v = [(x @ w.T + b).reshape(*x.shape[:2], heads, -1) for x, w, b in triples]
+    scores = np.einsum("qnhd,knhd->nhqk", q, k) / math.sqrt(width // heads)
+    hidden = options["attn_mask"] | options["key_padding_mask"][:, None, None]
+    weights = softmax(np.where(hidden, -math.inf, scores), -1)
+    mixed = np.einsum("nhqk,knhd->qnhd", weights, v).reshape(query.shape)
+    return mixed @ options["out_proj_weight"].T, weights.mean(1)
+
+
+def _multi_heads(make: Make) -> Samples:
+    def small(*shape: int) -> Array:
+        return make(*shape, low=-1, high=1)
+
+    inputs = small(2, 1, 4), small(3, 1, 4), small(3, 1, 4)
+    options: dict[str, Any] = dict.fromkeys(["bias_k", "bias_v", "out_proj_bias"])
+    options |= {"in_proj_bias": small(12), "out_proj_weight": small(4, 4), "add_zero_attn": False}
+    options |= {"dropout_p": 0.0, "key_padding_mask": np.array([[False, False, True]])}
+    options["attn_mask"] = ~np.tri(2, 3, dtype=bool)
+    yield call(*inputs, 4, 2, small(12, 4), **options).plainly()
+    yield call(*inputs, 4, 3, small(12, 4), **options).raises(AssertionError)
+
+
 ROWS = [
-    Row("scaled_dot_product_attention", _attention, _attentions, accepts=FLOATING, tolerance=SUMMED)
+    layer(
+        "nn.functional.multi_head_attention_forward",
+        _multi_head,
+        _multi_heads,
+        dtypes=(dtypes.float32, dtypes.float64),
+    ),
+    Row(
+        "scaled_dot_product_attention", _attention, _attentions, accepts=FLOATING, tolerance=SUMMED
+    ),
 ]

@@ -34,7 +34,7 @@ from rushlight.testing._table.row import (
 )
 
 _WORD = 0xFFFFFFFF
-_MANY = 20_000
+MANY = 20_000
 _BITS = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
 
 
@@ -57,21 +57,21 @@ def _words(shape: Shape) -> list[Array]:
     return philox([np.arange(math.prod(shape)).reshape(shape), 0, 0, 0], [SEED & _WORD, SEED >> 32])
 
 
-def _unit(shape: Shape, bits: int, first: int = 0) -> Array:
+def unit(shape: Shape, bits: int, first: int = 0) -> Array:
     high, low = _words(shape)[first : first + 2]
     return ((high << 32 | low) >> 64 - bits) * 2.0**-bits
 
 
 def _rand(size: Shape, dtype: DType) -> Array:
-    return _unit(size, _BITS[dtype])
+    return unit(size, _BITS[dtype])
 
 
-def _randn(size: Shape, dtype: DType) -> Array:
+def randn(size: Shape, dtype: DType) -> Array:
     bits = _BITS[dtypes.widened(dtype)]
-    return np.sqrt(-2 * np.log1p(-_unit(size, bits))) * np.cos(2 * np.pi * _unit(size, bits, 2))
+    return np.sqrt(-2 * np.log1p(-unit(size, bits))) * np.cos(2 * np.pi * unit(size, bits, 2))
 
 
-def _randint(*args: Any, dtype: DType = dtypes.int64) -> Array:
+def randint(*args: Any, dtype: DType = dtypes.int64) -> Array:
     low, high, size = args if len(args) == 3 else (0, args[0], args[1])
     first, second = _words(size)[:2]
     return cast(low + (first << 31 ^ second).astype(np.int64) % (high - low), dtype)
@@ -80,10 +80,10 @@ def _randint(*args: Any, dtype: DType = dtypes.int64) -> Array:
 def dropout(x: Array, p: float, train: bool) -> Array:
     if not (train and p):
         return x
-    return x * np.where(_unit(x.shape, 24) < p, 0, 1 / (1 - p) if p < 1 else 0)
+    return x * np.where(unit(x.shape, 24) < p, 0, 1 / (1 - p) if p < 1 else 0)
 
 
-def _follows(distribution: Reference) -> Callable[[Array], bool]:
+def follows(distribution: Reference) -> Callable[[Array], bool]:
     """Kolmogorov's test, at a level that leaves room for the steps of bfloat16."""
 
     def test(values: Array) -> bool:
@@ -93,7 +93,7 @@ def _follows(distribution: Reference) -> Callable[[Array], bool]:
     return test
 
 
-def _normal(mean: float, std: float) -> Reference:
+def normal(mean: float, std: float) -> Reference:
     return lambda x: by_element(math.erfc)((mean - x) / std / math.sqrt(2)) / 2
 
 
@@ -107,7 +107,7 @@ def _filling(*args: float, distribution: Reference, wrong: tuple[float, ...]) ->
     def samples(make: Make) -> Samples:
         if make.dtype is dtypes.float32:
             yield from shapes(*args)(make)
-        yield call(make(_MANY), *args).satisfying(_follows(distribution))
+        yield call(make(MANY), *args).satisfying(follows(distribution))
         yield call(make(3), *wrong).raises(RuntimeError)
 
     return samples
@@ -115,7 +115,7 @@ def _filling(*args: float, distribution: Reference, wrong: tuple[float, ...]) ->
 
 def _many(distribution: Reference) -> Generator:
     return lambda make: [
-        call((_MANY,), dtype=make.dtype, device=make.device).satisfying(_follows(distribution))
+        call((MANY,), dtype=make.dtype, device=make.device).satisfying(follows(distribution))
     ]
 
 
@@ -127,13 +127,13 @@ def _integers(make: Make) -> Samples:
     options = {"dtype": make.dtype, "device": make.device}
     yield from [call(2, size, **options) for size in ((3, 5), (), (0,))]
     yield call(-(1 << 40), 1 << 61, (67,), device=make.device)
-    yield call(-3, 4, (_MANY,), device=make.device).satisfying(_has_shares([1 / 7] * 7, -3))
+    yield call(-3, 4, (MANY,), device=make.device).satisfying(with_shares([1 / 7] * 7, -3))
     yield call(3, 3, (2,), **options).raises(RuntimeError)
     if make.dtype is dtypes.int8:
         yield call(200, (2,), **options).raises(RuntimeError)
 
 
-def _has_shares(shares: list[float], least: int = 0) -> Callable[[Array], bool]:
+def with_shares(shares: list[float], least: int = 0) -> Callable[[Array], bool]:
     def test(x: Array) -> bool:
         found = np.bincount(x.reshape(-1) - least, minlength=len(shares)) / x.size
         return np.allclose(found, shares, 0, 0.02) and np.array_equal(
@@ -144,7 +144,7 @@ def _has_shares(shares: list[float], least: int = 0) -> Callable[[Array], bool]:
 
 
 def _randperm(n: int, dtype: DType) -> Array:
-    return cast(np.argsort(_randint(1 << 62, (n,)), kind="stable"), dtype)
+    return cast(np.argsort(randint(1 << 62, (n,)), kind="stable"), dtype)
 
 
 def _dropouts(make: Make) -> Samples:
@@ -152,16 +152,16 @@ def _dropouts(make: Make) -> Samples:
     yield from [
         call(make(67), p, train) for p, train in ((0.5, True), (1, True), (0, True), (0.5, False))
     ]
-    yield call(make.of(np.ones(_MANY)), 0.25, True).satisfying(
-        lambda x: _has_shares([0.25, 0.75])(x != 0)
+    yield call(make.of(np.ones(MANY)), 0.25, True).satisfying(
+        lambda x: with_shares([0.25, 0.75])(x != 0)
     )
     yield call(make(3), 1.5, True).raises(RuntimeError)
 
 
 def _multinomials(make: Make) -> Samples:
-    weights, has_shares = make.of([0, 1, 0, 3, 4, 0]), _has_shares([0, 1 / 8, 0, 3 / 8, 1 / 2, 0])
-    yield call(weights, _MANY, True).satisfying(has_shares)
-    yield call(np.tile(weights, (_MANY // 4, 1)), 1).satisfying(has_shares).plainly()
+    weights, has_shares = make.of([0, 1, 0, 3, 4, 0]), with_shares([0, 1 / 8, 0, 3 / 8, 1 / 2, 0])
+    yield call(weights, MANY, True).satisfying(has_shares)
+    yield call(np.tile(weights, (MANY // 4, 1)), 1).satisfying(has_shares).plainly()
     yield call(np.tile(weights, (9, 1)), 3).satisfying(lambda x: (np.sort(x) == [1, 3, 4]).all())
     yield call(weights, 7).raises(RuntimeError)
     for wrong in ([1, -1, 1], [0, 0], [1, math.nan]):
@@ -174,11 +174,11 @@ _NORMAL = Tolerance(32, floor=1)
 
 ROWS = [
     Row("rand", _rand, sizes(), _many(lambda x: x), accepts=FLOATING),
-    Row("randn", _randn, sizes(), _many(_normal(0, 1)), accepts=FLOATING, tolerance=_NORMAL),
+    Row("randn", randn, sizes(), _many(normal(0, 1)), accepts=FLOATING, tolerance=_NORMAL),
     Row("rand_like", lambda x, dtype: _rand(x.shape, dtype), _like, accepts=FLOATING),
     Row(
         "randn_like",
-        lambda x, dtype: _randn(x.shape, dtype),
+        lambda x, dtype: randn(x.shape, dtype),
         _like,
         accepts=FLOATING,
         tolerance=_NORMAL,
@@ -187,14 +187,14 @@ ROWS = [
         "uniform_",
         lambda x, a, b: a + (b - a) * _rand(x.shape, _F32),
         _filling(-1, 3, distribution=lambda x: (x + 1) / 4, wrong=(1, 0)),
-        lambda make: [call(make(_MANY), 2, 3).satisfying(_is_within(2, 3))],
+        lambda make: [call(make(MANY), 2, 3).satisfying(_is_within(2, 3))],
         accepts=FLOATING,
         tolerance=SUMMED,
     ),
     Row(
         "normal_",
-        lambda x, mean, std: mean + std * _randn(x.shape, _F32),
-        _filling(1, 0.5, distribution=_normal(1, 0.5), wrong=(0, -1)),
+        lambda x, mean, std: mean + std * randn(x.shape, _F32),
+        _filling(1, 0.5, distribution=normal(1, 0.5), wrong=(0, -1)),
         accepts=FLOATING,
         tolerance=_NORMAL,
     ),
@@ -205,7 +205,7 @@ ROWS = [
         accepts=FLOATING,
         tolerance=CLOSE,
     ),
-    Row("randint", _randint, _integers),
+    Row("randint", randint, _integers),
     Row(
         "randperm",
         _randperm,
