@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from rushlight.autograd._node import Gradients, Node, attach, check_version, detached, freed
@@ -15,6 +16,7 @@ from rushlight.dispatch.state import local
 from rushlight.tensors.tensor import Tensor
 
 Formula = Callable[..., Any]
+Picker = Callable[[list[Any]], Sequence[Any]]
 _GIVEN = ("grad", "grads", "needs")  # come before the saved values when a formula is called
 
 
@@ -72,8 +74,8 @@ class Recipe:
     impls: tuple[int, ...]  # and of those saved as descriptions
     results: tuple[int, ...]
     tensors: tuple[int, ...]  # the places among the saved values that may hold a tensor
-    # The formula, the places of its parameters, its edges, and whether it returns a sequence.
-    steps: tuple[tuple[Formula, tuple[int, ...], slice, bool], ...]
+    # The formula, what picks its arguments, its edges, and whether it returns a sequence.
+    steps: tuple[tuple[Formula, Picker, slice, bool], ...]
 
 
 @functools.cache
@@ -106,8 +108,15 @@ def recipe(
         tuple(schema.positions[name] for name in impls),
         tuple(named[name] for name in results),
         tuple(layout.index(name) - len(_GIVEN) for name in tensors),
-        tuple((f, tuple(map(layout.index, _parameters(f))), *rest) for f, *rest in active),  # type: ignore[misc]
+        tuple((f, _picker(f, layout), edges, many) for f, edges, many in active),
     )
+
+
+def _picker(formula: Formula, layout: list[str]) -> Picker:
+    places = [layout.index(name) for name in _parameters(formula)]
+    if len(places) > 1:
+        return itemgetter(*places)
+    return itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 class OperatorNode(Node):
@@ -128,13 +137,13 @@ class OperatorNode(Node):
         if self.recipe.results and local.state.grad_enabled:
             self._reattach_results(values)
         computed: list[Tensor | None] = [None] * len(needs)
-        for formula, places, edges, returns_many in self.recipe.steps:
+        for formula, pick, edges, returns_many in self.recipe.steps:
             if returns_many:
                 values[2] = needs[edges]
                 if any(values[2]):
-                    computed[edges] = formula(*[values[place] for place in places])
+                    computed[edges] = formula(*pick(values))
             elif needs[edges.start]:
-                computed[edges.start] = formula(*[values[place] for place in places])
+                computed[edges.start] = formula(*pick(values))
         return computed
 
     def _reattach_results(self, values: list[Any]) -> None:

@@ -99,7 +99,8 @@ def _check_gradient(name: str, index: int, gradient: Any, shape: tuple[int, ...]
         raise TypeError(
             f"{name}: a gradient must be a tensor or None, got {type(gradient).__name__}"
         )
-    got = gradient._impl.shape
+    if (got := gradient._impl.shape) == shape:
+        return
     pairs = zip(shape[::-1], got[::-1], strict=False)
     if len(got) < len(shape) or any(want not in (1, have) for want, have in pairs):
         raise RuntimeError(
@@ -113,13 +114,15 @@ def _node_type(name: str) -> type[FunctionCtx]:
 
 
 def _among(tensor: Any, tensors: Sequence[Any]) -> bool:
-    return any(tensor is other for other in tensors)
+    return id(tensor) in map(id, tensors)
 
 
 def _check_dirty(
     name: str, ctx: FunctionCtx, inputs: Sequence[Any], outputs: Sequence[Any]
 ) -> None:
-    if not all(_among(tensor, outputs) and _among(tensor, inputs) for tensor in ctx._dirty):
+    if ctx._dirty and not all(
+        _among(tensor, outputs) and _among(tensor, inputs) for tensor in ctx._dirty
+    ):
         raise RuntimeError(
             f"{name}: a tensor that is marked dirty must be an input, and be returned"
         )
