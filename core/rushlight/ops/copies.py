@@ -40,7 +40,7 @@ def view_copy(self: Tensor, size: Shape) -> Tensor:
     return _copy(self).view(size)
 
 
-_copying_form(views.view_dtype)
+_copying_form(reshaping.view_dtype)
 
 
 @composite(

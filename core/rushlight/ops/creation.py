@@ -96,7 +96,11 @@ def _fill_(value: Tensor) -> Tensor:
     return value
 
 
-@composite("fill_(Tensor(a!) self, Tensor value) -> Tensor(a!)", numbers=("value",))
+@composite(
+    "fill_(Tensor(a!) self, Tensor value) -> Tensor(a!)",
+    variants="function method",
+    numbers=("value",),
+)
 def fill_(self: Tensor, value: Tensor | float) -> Tensor:
     """Set every element to a number, or to that of a 0-dim tensor."""
     target, impl = self, self._impl
@@ -111,7 +115,7 @@ def fill_(self: Tensor, value: Tensor | float) -> Tensor:
     return self
 
 
-@composite("zero_(Tensor(a!) self) -> Tensor(a!)")
+@composite("zero_(Tensor(a!) self) -> Tensor(a!)", variants="function method")
 def zero_(self: Tensor) -> Tensor:
     """Set every element to zero."""
     return self.fill_(0)

@@ -85,7 +85,7 @@ def pad_from_within(x: Tensor, pad: Shape, mode: str) -> Tensor:
         )
     if mode != "circular" and 0 in x.shape[leading - 1 :]:
         raise RuntimeError(f"pad: only the batch may be empty, got shape {x._impl.shape}")
-    source, reach = _BORDERS[mode]
+    (source, reach), format = _BORDERS[mode], suggested_format(x)
     for dim, before, after in margins:  # the last first, while the tensor is at its smallest
         if mode == "circular":  # what is cropped does not come round again
             x, before, after = _cropped("pad", x, dim, before, after), max(before, 0), max(after, 0)
@@ -97,4 +97,4 @@ def pad_from_within(x: Tensor, pad: Shape, mode: str) -> Tensor:
             )
         places = arange_between(-before, size + after, device=x.device)
         x = x.index_select(dim, source(places, size))
-    return x
+    return x if mode == "circular" else x.contiguous(memory_format=format)

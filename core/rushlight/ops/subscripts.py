@@ -130,14 +130,16 @@ index.crosses_devices = _index_put_.crosses_devices = True
 
 @function
 @method
-def index_put_(self: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
+def index_put_(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
     """``self[indices] = values``; or ``+=``, counting every duplicate."""
-    view, tensors = _resolve(self, tuple(slice(None) if each is None else each for each in indices))
+    view, tensors = _resolve(
+        input, tuple(slice(None) if each is None else each for each in indices)
+    )
     if tensors:
-        _index_put_(view, _without_masks(tensors), values, accumulate)
+        _put(view, tensors, values, accumulate)
     else:
         (view.add_ if accumulate else view.copy_)(values)
-    return self
+    return input
 
 
 @function
@@ -271,6 +273,17 @@ def _trimmed(value: Tensor, rank: int) -> Tensor:
     return value
 
 
+def _put(view: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> None:
+    if view.is_meta and any(x is not None and x.dtype is dtypes.bool_ for x in indices):
+        # The places cannot be found, but with no data the write only has to enter the history.
+        view.add_(values.sum().to(view))
+        return
+    indices = _without_masks(indices)
+    if values.shape[:1] == (1,):
+        values = _trimmed(values, len(_Selection(view.detach(), indices).shape))
+    _index_put_(view, indices, values, accumulate)
+
+
 @method
 def __setitem__(self: Tensor, subscript: Any, value: Any) -> None:
     if isinstance(value, np.ndarray):
@@ -291,9 +304,6 @@ def __setitem__(self: Tensor, subscript: Any, value: Any) -> None:
     if is_single and (mask := _only_mask(view, indices)) is not None:  # no need to find the places
         view.masked_fill_(mask, value.view(()).to(view) if isinstance(value, Tensor) else value)
         return
-    indices = _without_masks(indices)
     if not isinstance(value, Tensor):
         value = self.new_full((), value)
-    if value.shape[:1] == (1,):
-        value = _trimmed(value, len(_Selection(view.detach(), indices).shape))
-    _index_put_(view, indices, value if value.ndim else value.to(self.dtype), False)
+    _put(view, indices, value if value.ndim else value.to(self.dtype), accumulate=False)

@@ -16,7 +16,6 @@ from rushlight.dispatch.operator import Operator, operators, redispatch
 from rushlight.ops._declare import Layout, composite, function, planned, synonyms, view_operator
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
-from rushlight.tensors.runtime import device_types
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
 from rushlight.tensors.tensor import Tensor, assemble, extend
 
@@ -119,48 +118,6 @@ def view(self: Tensor, size: Shape) -> Layout:
             f"strides {impl.strides}; use reshape(), which copies when it must"
         )
     return shape, steps, 0
-
-
-@planned("view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", variants="")
-def view_dtype(backend: Backend, self: Tensor, dtype: dtypes.dtype) -> Plan:
-    """The same bytes as another dtype, cut off from the graph. The last dimension is rescaled."""
-    shape, steps, old, new = self._impl.shape, self._impl.strides, self.itemsize, dtype.itemsize
-    if dtype not in device_types[self.device.type].dtypes:
-        raise TypeError(f"view: the {self.device.type} device does not support {dtype}")
-    if old != new:
-        if steps[-1:] != (1,) or any(n * old % new for n in (shape[-1], *steps[:-1])):
-            raise RuntimeError(
-                f"view: to read {self._impl} with strides {steps} as {dtype}, the last dimension "
-                "must be contiguous, and its size and the other strides whole numbers of elements"
-            )
-        shape = (*shape[:-1], shape[-1] * old // new)
-        steps = (*[step * old // new for step in steps[:-1]], 1)
-    impl = TensorImpl.of(shape, steps, dtype, self.device, backend.keys)
-
-    def run(self: Tensor, dtype: dtypes.dtype) -> Tensor:
-        offset, misaligned = divmod(self._offset * old, new)
-        if misaligned:
-            raise RuntimeError(f"view: the offset {self._offset} is not aligned for {dtype}")
-        return assemble(impl, self._storage, offset, self._counter)
-
-    return run
-
-
-def _view_method(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
-    """The same elements with another shape, where one size may be -1; or bytes as another dtype."""
-    if len(shape) == 1 and size is dtype is None:
-        if isinstance(shape[0], (tuple, list)):
-            return view.call(self, shape[0])
-        if shape[0].__class__ is dtypes.dtype:
-            return view_dtype.call(self, shape[0])
-    if bool(shape) + (size is not None) + (dtype is not None) != 1:
-        raise TypeError("view(): give a dtype, or the shape as numbers or as a sequence")
-    if dtype is not None:
-        return view_dtype.call(self, dtype)
-    return view.call(self, shape or size)
-
-
-extend("view", _view_method)
 
 
 @composite("reshape(Tensor(a) self, int[] shape) -> Tensor(a)")
@@ -527,8 +484,7 @@ def detach(self: Tensor) -> Layout:
     return self._impl.shape, self._impl.strides, 0
 
 
-for _op in (detach, view_dtype):
-    _op.kernels[AUTOGRAD] = _op.kernels[AD_INPLACE_OR_VIEW] = redispatch
+detach.kernels[AUTOGRAD] = detach.kernels[AD_INPLACE_OR_VIEW] = redispatch
 
 
 def restriding(op: Operator) -> None:

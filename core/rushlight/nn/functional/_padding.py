@@ -1,5 +1,6 @@
 """Padding."""
 
+import operator
 from collections.abc import Sequence
 
 from rushlight.dispatch.overrides import overridable
@@ -22,4 +23,4 @@ def pad(
         return constant_pad_nd.call(input, pad, 0 if value is None else value)
     if value:
         raise RuntimeError(f"pad: {mode} mode takes no value, got {value}")
-    return pad_from_within(input, tuple(pad), mode)
+    return pad_from_within(input, tuple(map(operator.index, pad)), mode)
