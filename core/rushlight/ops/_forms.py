@@ -23,6 +23,11 @@ _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _OVERLOAD_CACHE_LIMIT = 256
 #: The operators whose ``out`` must have exactly the dtype of the result.
 _NEVER_CAST = {
+    *("mm", "bmm", "mv", "dot", "vdot", "matmul", "inner", "tensordot", "cross"),
+    *("addmm", "addmv", "addbmm", "baddbmm", "norm", "renorm", "logcumsumexp"),
+    *("amax", "amin", "aminmax", "argmax", "argmin", "cummax", "cummin"),
+    *("sort", "msort", "topk", "kthvalue", "mode", "quantile", "nanquantile"),
+    *("searchsorted", "bucketize", "isin", "histc", "histogram"),
     *("gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"),
     *("scatter", "scatter_add", "scatter_reduce", "index_add", "index_copy", "index_reduce"),
     "multinomial",

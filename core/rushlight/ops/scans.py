@@ -8,6 +8,7 @@ from typing import Any
 from rushlight import return_types
 from rushlight.autograd._derivative import Derivative
 from rushlight.dispatch.operator import operators
+from rushlight.dispatch.state import local
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, function, synonyms
 from rushlight.ops._families import rowwise
@@ -56,9 +57,19 @@ def _cumprod_backward(grad: Tensor, self: Tensor, dim: int) -> Tensor:
     if _length("cumprod", self, dim) <= 1:
         return grad
     wide = dtypes.widened(grad.dtype)
-    self, grad = self.to(wide), grad.to(wide)
-    before = cat([_part(self, dim, 0, 1)._full_like(1), _part(self, dim, 0, -1)], dim).cumprod(dim)
-    return before * _discounted(grad, _part(self, dim, 1), dim)
+    x, grad = self.to(wide), grad.to(wide)
+    if local.state.grad_enabled:  # slower, but its own derivatives are right at zeros too
+        before = cat([_part(x, dim, 0, 1)._full_like(1), _part(x, dim, 0, -1)], dim).cumprod(dim)
+        return before * _discounted(grad, _part(x, dim, 1), dim)
+    # Divide each factor out of the products that have it. The first zero is left out of them
+    # instead, and no product depends on what follows it.
+    is_zero = x == 0
+    zeros = is_zero.cumsum(dim)
+    is_first_zero = is_zero & (zeros == 1)
+    terms = grad * where(is_first_zero, 1, x).cumprod(dim)
+    at_zero = where(zeros == 0, 0, terms).sum(dim, keepdim=True)
+    leading = where(zeros == 0, terms, 0).flip(dim).cumsum(dim).flip(dim) / x
+    return where(zeros == 0, leading, where(is_first_zero, at_zero, 0))
 
 
 @rowwise(
@@ -146,12 +157,12 @@ def _slopes(y: Tensor, steps: Tensor | float, dim: int, edge_order: int) -> Tens
     """From the parabola through each point and its neighbours, in terms of the chords' slopes."""
     chords = diff(y, 1, dim) / steps
     first, last = _part(chords, dim, 0, 1), _part(chords, dim, -1)
-    before, after = _part(chords, dim, 0, -1), _part(chords, dim, 1)
     if isinstance(steps, Tensor) and steps.ndim:
+        before, after = _part(chords, dim, 0, -1), _part(chords, dim, 1)
         left, right = _part(steps, dim, 0, -1), _part(steps, dim, 1)
         inner = (right * before + left * after) / (left + right)
     else:
-        inner = (before + after) / 2
+        inner = (_part(y, dim, 2) - _part(y, dim, 0, -2)) / steps / 2
     if edge_order == 2:  # a chord's slope is the mean of the parabola's at its ends
         first, last = 2 * first - _part(inner, dim, 0, 1), 2 * last - _part(inner, dim, -1)
     return cat([first, inner, last], dim)

@@ -8,7 +8,7 @@ from typing import Any
 from rushlight.autograd._derivative import CONSTANT
 from rushlight.ops._declare import composite, function
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import NONE, common_dtype
+from rushlight.ops._promotion import NONE, common_dtype, wrap
 from rushlight.ops.arithmetic import where
 from rushlight.ops.creation import arange
 from rushlight.ops.sorting import run_starts
@@ -23,11 +23,12 @@ _FEW_CANDIDATES = 16
 def _promote(x: Any, y: Any) -> tuple[Tensor, Tensor]:
     """Both in their common dtype. One may be a Python number."""
     dtype, tensor = common_dtype((x, y)), x if isinstance(x, Tensor) else y
+    wide = dtypes.widened(dtype)
     x, y = (
-        z.to(dtype) if isinstance(z, Tensor) else tensor.new_full((), z, dtype=dtype)
+        z if isinstance(z, Tensor) else tensor.new_full((), wrap(z, dtype), dtype=wide)
         for z in (x, y)
     )
-    return x, y
+    return x.to(dtype), y.to(dtype)
 
 
 @pointwise(

@@ -75,6 +75,8 @@ def _select(
     rows = _at_least_1d(self.detach()).transpose(dim, -1)
     if not rows.shape[-1]:
         raise IndexError(f"{name}: dimension {dim} of shape {self._impl.shape} is empty")
+    if self.dtype is dtypes.bool_ and name != "mode":
+        raise NotImplementedError(f"{name}: not implemented for torch.bool")
     order = rows.argsort()
     indices = order.gather(-1, rank_of(rows, order)).transpose(dim, -1).contiguous()
     pair = self.gather(dim, indices), indices

@@ -95,7 +95,7 @@ def cov(self: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor
     """
     rows, dtype = _variables("cov", self), promoted(self.dtype, INT_TO_FLOAT)
     if aweights is not None:
-        dtype = dtypes.promote_types(dtype, aweights.dtype)
+        dtype = promoted(dtypes.promote_types(self.dtype, aweights.dtype), INT_TO_FLOAT)
         rows = rows.to(dtypes.widened(dtype))
     weights = rows.new_ones(count := rows.shape[1])
     for name, given in (("fweights", fweights), ("aweights", aweights)):

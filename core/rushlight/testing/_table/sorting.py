@@ -11,6 +11,7 @@ import numpy as np
 from rushlight.tensors import dtypes
 from rushlight.testing._table.families import along, on_rows
 from rushlight.testing._table.row import (
+    NUMERIC,
     SUMMED,
     Array,
     Generator,
@@ -114,9 +115,9 @@ def _quantile(name: str) -> Row:
 
 ROWS = [
     Row("msort", lambda x: np.sort(x, 0), lambda make: [call(make(5, 3)).plainly()]),
-    Row("kthvalue", _selecting(_kth), _selections(k=2)),
-    Row("median", _selecting(_median), _selections(), _medians),
-    Row("nanmedian", _selecting(_nanmedian), _selections(), _medians),
+    Row("kthvalue", _selecting(_kth), _selections(k=2), accepts=NUMERIC),
+    Row("median", _selecting(_median), _selections(), _medians, accepts=NUMERIC),
+    Row("nanmedian", _selecting(_nanmedian), _selections(), _medians, accepts=NUMERIC),
     Row("mode", _selecting(_mode), _selections(), _modes),
     _quantile("quantile"),
     _quantile("nanquantile"),
