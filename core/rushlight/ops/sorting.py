@@ -12,9 +12,15 @@ from rushlight.ops import prims
 from rushlight.ops._declare import composite
 from rushlight.ops._promotion import INT_TO_FLOAT, promoted
 from rushlight.ops.arithmetic import where
+from rushlight.ops.creation import arange
+from rushlight.ops.joining import cat
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import wrap_dim
 from rushlight.tensors.tensor import Tensor
+
+# topk sorts whole rows unless they are this many times longer than k, and have enough elements
+# between them to pay for a dozen more calls.
+_LEAST_SAVING, _FEW_ELEMENTS = 16, 2048
 
 
 def _at_least_1d(x: Tensor) -> Tensor:
@@ -47,6 +53,32 @@ def sort(self: Tensor, dim: int, descending: bool, stable: bool | None) -> Any:
     return return_types.sort((self.gather(dim, order), order))
 
 
+def _best_of(groups: Tensor, largest: bool) -> Tensor:
+    """The element of each row that would be sorted first, where NaN is the greatest."""
+    if largest or not groups.is_floating_point():
+        return groups.amax(-1) if largest else groups.amin(-1)
+    is_nan = groups.isnan()
+    return where(is_nan.all(-1), math.nan, where(is_nan, math.inf, groups).amin(-1))
+
+
+def _leading(rows: Tensor, k: int, largest: bool) -> Tensor:
+    """The first ``k`` indices of the stable order of the last dimension.
+
+    Cut a long row into groups: only the ``k`` with the best elements can hold those, and only
+    they are sorted, with whatever is left over at the end.
+    """
+    length = rows.shape[-1]
+    if not 0 < k * _LEAST_SAVING <= length or rows.numel() < _FEW_ELEMENTS:
+        return rows.argsort(-1, largest)[..., :k]
+    width = math.isqrt(length // k)
+    whole, places = length - length % width, arange(length, device=rows.device)
+    groups = rows[..., :whole].reshape(*rows.shape[:-1], -1, width)
+    chosen = _leading(_best_of(groups, largest), k, largest).sort()[0]
+    members = (chosen.unsqueeze(-1) * width + places[:width]).flatten(-2)
+    candidates: Tensor = cat([members, places[whole:].expand(*rows.shape[:-1], -1)], -1)
+    return candidates.gather(-1, _leading(rows.gather(-1, candidates), k, largest))
+
+
 @composite(
     "topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True)"
     " -> (Tensor values, Tensor indices)"
@@ -56,8 +88,11 @@ def topk(self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Any:
     size = _at_least_1d(self).size(dim)
     if not 0 <= k <= size:
         raise RuntimeError(f"topk: cannot take {k} of {size} elements")
-    order = self.argsort(dim, largest)
-    order = order.narrow(dim, 0, k).contiguous() if self.ndim else order
+    if self.ndim:
+        order = _leading(self.detach().transpose(dim, -1), k, largest)
+        order = order.transpose(dim, -1).contiguous()
+    else:
+        order = self.argsort(dim)
     return return_types.topk((self.gather(dim, order), order))
 
 

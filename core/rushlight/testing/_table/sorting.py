@@ -49,6 +49,11 @@ def _topk(x: Array, k: int, dim: int = -1, largest: bool = True) -> tuple[Array,
 def _topks(make: Make) -> Samples:
     yield from [call(make(3, 5), 2), call(make(5, 3), 5, 0, largest=False), call(make(3), 0)]
     yield from [call(make(), 1), call(make.edges(), 3), call(make(3), 4).raises(RuntimeError)]
+    if make.thorough:  # long enough to be cut into groups, with ties and NaN across them
+        rows = make.edges()[make.indices(len(make.edges()), 3, 701)]
+        rows[2] = math.nan
+        rows[2, [400, 700]] = math.inf
+        yield from [call(rows, 5, largest=largest).plainly() for largest in (True, False)]
 
 
 def _selecting(index_of: Reference) -> Reference:
