@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rushlight.autograd._derivative import Derivative
+from rushlight.autograd._derivative import CONSTANT, Derivative
 from rushlight.ops import prims
 from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
@@ -157,10 +157,10 @@ def conj_physical_(self: Tensor) -> Tensor:
     return self
 
 
-@composite("isreal(Tensor self) -> Tensor")
+@pointwise("isreal(Tensor self) -> Tensor", in_place=False, derivative=CONSTANT)
 def isreal(self: Tensor) -> Tensor:
     """Whether the imaginary part is zero, as it is throughout a real tensor."""
-    return self.new_ones(self.shape, dtype=dtypes.bool_)
+    return self._full_like(1).bool()
 
 
 @pointwise("sgn(Tensor self) -> Tensor", derivative=Derivative(self=zero_gradient))
