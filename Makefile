@@ -10,7 +10,7 @@ BACKENDS := -e backends/cpu_llvm -e backends/meta
 COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops tests/nn tests/optim
 BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
-.PHONY: demo test lint format wheels clean
+.PHONY: demo test lint format generate wheels clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/train_gpt.py
@@ -29,6 +29,9 @@ lint: $(VENV)/.lint
 format: $(VENV)/.lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+generate: $(VENV)/.test
+	$(BIN)/python tools/generate.py
 
 wheels: | $(BIN)/python
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist $(addprefix ./,$(dir $(PROJECTS)))

@@ -72,13 +72,17 @@ inf, nan = _builtins.float("inf"), _builtins.float("nan")
 
 if _typing.TYPE_CHECKING:
     from rushlight import func, library, nn, optim, overrides, plugin, testing, utils
+    from rushlight._functions import *  # noqa: F403
+    from rushlight._printing import set_printoptions
+    from rushlight._summary import summary
+    from rushlight.func import vmap
 
 # Loaded on first use: submodules, and names that live in one.
 _SUBMODULES = ("_C", "func", "library", "nn", "optim", "overrides", "plugin", "testing", "utils")
 _BORROWED = {"vmap": "func", "set_printoptions": "_printing", "summary": "_summary"}
 
 
-def __getattr__(name: str) -> _typing.Any:
+def _load(name: str) -> _typing.Any:
     if name in _SUBMODULES:
         return _importlib.import_module(f"rushlight.{name}")
     if name in _BORROWED:
@@ -90,6 +94,9 @@ def __getattr__(name: str) -> _typing.Any:
     globals()[name] = found
     return found
 
+
+if not _typing.TYPE_CHECKING:  # so that a misspelt name is an error there
+    __getattr__ = _load
 
 _INTERNAL = ("dispatch", "graph", "loops", "tensors")
 

@@ -44,6 +44,8 @@ class Operator:
     batching: Callable[..., Any] | None = None
     #: For an in-place form, the operator whose result it stores.
     functional: Operator | None = None
+    #: The module that declares it, under which the reference lists it.
+    family = ""
     #: Whether it is called for the error that it may raise.
     raises = False
     #: The Tensor parameters that take a Python number as well.

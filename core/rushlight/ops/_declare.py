@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -27,6 +28,14 @@ methods: dict[str, list[Operator]] = {}
 plain_functions: dict[str, Callable[..., Any]] = {}
 
 
+def _declaring_module() -> str:
+    """The module whose import is running this declaration."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    return "" if frame is None else str(frame.f_globals["__name__"])
+
+
 def declare(
     schema: Any,
     doc: str | None,
@@ -42,6 +51,7 @@ def declare(
     private or in-place.
     """
     op = Operator(schema, doc)
+    op.family = _declaring_module()
     op.derivative, op.batching, op.numbers = derivative, batching, frozenset(numbers)
     if variants is None:
         variants = "method" if op.schema.takes_self else ""

@@ -166,14 +166,24 @@ def _store(name: str, out: Tensor, result: Tensor, inputs: list[Tensor]) -> None
     out.copy_(result)
 
 
+def spreads(overloads: list[Operator], as_method: bool) -> bool:
+    """Whether the form's only positional parameter is a list of ints, to be given one by one."""
+    schema = overloads[0].schema
+    rest = [each for each in schema.arguments[schema.takes_self :] if not each.keyword_only]
+    is_sole = len(overloads) == len(rest) == 1 and rest[0].is_list and rest[0].type == "int"
+    return is_sole and (as_method or not schema.takes_self)
+
+
+def takes_out(op: Operator, as_method: bool) -> bool:
+    return not (as_method or op.schema.returns_view or op.schema.written)
+
+
 def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
     """Wrap the entry only in what its schema calls for, since each layer costs a call."""
     form = entry = overloads[0].entry if len(overloads) == 1 else overloaded(name, overloads)
     parameters = {each.name for op in overloads for each in op.schema.arguments}
     schema = overloads[0].schema
-    rest = [each for each in schema.arguments[schema.takes_self :] if not each.keyword_only]
-    spreads = len(overloads) == len(rest) == 1 and rest[0].is_list and rest[0].type == "int"
-    if spreads and (as_method or not schema.takes_self):
+    if spreads(overloads, as_method):
         form = _spreading(form, schema.takes_self)
     positional = form
     names = {given: meant for given, meant in _NUMPY_NAMES.items() if meant in parameters}
@@ -185,7 +195,7 @@ def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
     creates = "device" in parameters and not operands
     if "device" in parameters:
         form = _factory(name, form, creates)
-    if not as_method and not schema.returns_view and not schema.written:
+    if takes_out(overloads[0], as_method):
         form = _with_out(name, form, creates)
     if not as_method:
         form = overridable(form, None if "device" in parameters else positional)
@@ -219,7 +229,12 @@ class LazyMethod:
         return form.__get__(instance, owner)
 
 
+#: The members of Tensor that are not made from a schema.
+written_out_methods: set[str] = set()
+
+
 def install_methods() -> None:
+    written_out_methods.update(vars(Tensor))
     for name, overloads in _declare.methods.items():
         if name not in vars(Tensor):  # one that is written out takes precedence
             LazyMethod(name, lambda name=name, ops=overloads: build(name, ops, as_method=True))  # type: ignore[misc]

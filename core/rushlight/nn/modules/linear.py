@@ -39,7 +39,7 @@ class Linear(Module):
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        options = {"device": device, "dtype": dtype}
+        options: dict[str, Any] = {"device": device, "dtype": dtype}
         self.weight = Parameter(rushlight.empty((out_features, in_features), **options))
         self.register_parameter(
             "bias", Parameter(rushlight.empty(out_features, **options)) if bias else None

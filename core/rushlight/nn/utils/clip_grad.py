@@ -34,7 +34,7 @@ def clip_grad_norm_(
     """
     gradients, order = _gradients("clip_grad_norm_", parameters), float(norm_type)
     if not gradients:
-        return cast(Tensor, rushlight.tensor(0.0))
+        return rushlight.tensor(0.0)
     with rushlight.no_grad():
         device = gradients[0].device
         norms = [_on(device, vector_norm(gradient, order)) for gradient in gradients]
