@@ -10,7 +10,7 @@ BACKENDS := -e backends/cpu_llvm -e backends/meta
 COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops tests/nn tests/optim
 BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
-.PHONY: demo test lint format generate wheels clean
+.PHONY: demo test parity lint format generate wheels clean
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/train_gpt.py
@@ -19,6 +19,9 @@ test: $(VENV)/.test
 	$(PYTEST) --no-plans $(COMPUTING) -k 'not meta-'
 	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) -k 'cpu_llvm or loops or cpu-prims'
 	$(PYTEST)
+
+parity: $(VENV)/.parity
+	$(BIN)/python checks/parity.py --groups core,nn --least 0.92
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -43,6 +46,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # A stamp for each extra of the core.
-$(VENV)/.examples $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
+$(VENV)/.examples $(VENV)/.test $(VENV)/.lint $(VENV)/.parity: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[$*]' $(BACKENDS)
 	touch $@
