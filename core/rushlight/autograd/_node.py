@@ -201,7 +201,10 @@ def twin(tensor: Tensor, impl: TensorImpl) -> Tensor:
     for name, value in object.__getstate__(tensor)[1].items():  # type: ignore[index]
         if name not in Tensor.__slots__:
             setattr(other, name, value)
-    other.__dict__.update(
-        {k: v for k, v in vars(tensor).items() if k not in ("_grad", "_frozen_node")}
-    )
+    other.__dict__.update(attributes(tensor))
     return other
+
+
+def attributes(tensor: Tensor) -> dict[str, Any]:
+    """What users have set on a tensor, without what autograd keeps there for that one object."""
+    return {k: v for k, v in vars(tensor).items() if k not in ("_grad", "_frozen_node")}

@@ -5,19 +5,12 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from rushlight.autograd._node import detached
+from rushlight.autograd._node import attributes, detached
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor, assemble, method
-
-# What autograd keeps among a tensor's attributes, which belongs to that one object.
-_AUTOGRAD_STATE = frozenset({"_grad", "_frozen_node"})
-
-
-def _attributes(tensor: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(tensor).items() if name not in _AUTOGRAD_STATE}
 
 
 def _flat(storage: Storage, dtype: dtypes.dtype) -> Tensor:
@@ -56,13 +49,13 @@ def _parts(self: Tensor, storage: Storage) -> tuple[Any, ...]:
 @method
 def __reduce_ex__(self: Tensor, protocol: int) -> Any:
     """The whole storage is written. The history and ``grad`` are not."""
-    return _rebuild_v1, _parts(self, self.untyped_storage()), _attributes(self) or None
+    return _rebuild_v1, _parts(self, self.untyped_storage()), attributes(self) or None
 
 
 @method
 def __copy__(self: Tensor) -> Tensor:
     result = Tensor._make_subclass(type(self), detached(self), self.requires_grad)
-    vars(result).update(_attributes(self))
+    vars(result).update(attributes(self))
     return result
 
 
@@ -77,6 +70,6 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
         memo[id(storage)] = _flat(storage, words).clone().untyped_storage()
         memo.setdefault(id(memo), []).append(storage)
     result = memo[id(self)] = _rebuild_v1(*_parts(self, memo[id(storage)]))
-    vars(result).update(copy.deepcopy(_attributes(self), memo))
+    vars(result).update(copy.deepcopy(attributes(self), memo))
     result.grad = copy.deepcopy(self._grad, memo)
     return result
