@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 from typing import Any
+
+from rushlight.tensors.tensor import Tensor
 
 __all__ = [
     "aminmax",
@@ -24,10 +27,15 @@ __all__ = [
 
 
 class _Named(tuple[Any, ...]):
-    """Made from one sequence, as a tuple is."""
+    """Made from one sequence, as a tuple is. A subclass's annotations are its fields."""
 
-    __slots__ = ()
     _fields: tuple[str, ...]
+
+    def __init_subclass__(cls) -> None:
+        if fields := tuple(inspect.get_annotations(cls)):
+            cls._fields = fields
+            for slot, field in enumerate(fields):
+                setattr(cls, field, property(operator.itemgetter(slot)))
 
     def __repr__(self) -> str:
         fields = ",\n".join(
@@ -36,23 +44,56 @@ class _Named(tuple[Any, ...]):
         return f"torch.return_types.{type(self).__name__}(\n{fields})"
 
 
-def _named(name: str, fields: tuple[str, ...] = ("values", "indices")) -> type[Any]:
-    getters = {field: property(operator.itemgetter(slot)) for slot, field in enumerate(fields)}
-    members = {"__slots__": (), "__module__": __name__, "_fields": fields, **getters}
-    return type(name, (_Named,), members)
+class _ValuesAndIndices(_Named):
+    values: Tensor
+    indices: Tensor
 
 
-aminmax = _named("aminmax", ("min", "max"))
-cummax = _named("cummax")
-cummin = _named("cummin")
-frexp = _named("frexp", ("mantissa", "exponent"))
-histogram = _named("histogram", ("hist", "bin_edges"))
-histogramdd = _named("histogramdd", ("hist", "bin_edges"))
-kthvalue = _named("kthvalue")
-max = _named("max")
-median = _named("median")
-min = _named("min")
-mode = _named("mode")
-nanmedian = _named("nanmedian")
-sort = _named("sort")
-topk = _named("topk")
+class aminmax(_Named):
+    min: Tensor
+    max: Tensor
+
+
+class frexp(_Named):
+    mantissa: Tensor
+    exponent: Tensor
+
+
+class histogram(_Named):
+    hist: Tensor
+    bin_edges: Tensor
+
+
+class histogramdd(_Named):
+    hist: Tensor
+    bin_edges: tuple[Tensor, ...]
+
+
+class cummax(_ValuesAndIndices): ...
+
+
+class cummin(_ValuesAndIndices): ...
+
+
+class kthvalue(_ValuesAndIndices): ...
+
+
+class max(_ValuesAndIndices): ...
+
+
+class median(_ValuesAndIndices): ...
+
+
+class min(_ValuesAndIndices): ...
+
+
+class mode(_ValuesAndIndices): ...
+
+
+class nanmedian(_ValuesAndIndices): ...
+
+
+class sort(_ValuesAndIndices): ...
+
+
+class topk(_ValuesAndIndices): ...
