@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/python -m pytest -q -n auto
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist worksteal
 PROJECTS := pyproject.toml $(wildcard backends/*/pyproject.toml)
 BACKENDS := -e backends/cpu_llvm -e backends/meta
 

@@ -26,7 +26,7 @@ __all__ = [
 ]
 
 
-class _Named(tuple[Any, ...]):
+class _Named(tuple[Tensor | Any, ...]):
     """Made from one sequence, as a tuple is. A subclass's annotations are its fields."""
 
     _fields: tuple[str, ...]

@@ -1,5 +1,8 @@
 """Two generated devices, installed as wheels beside a broken one, in a clean environment."""
 
+import functools
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 
@@ -25,8 +28,10 @@ def test_they_conform_and_train_as_the_cpu_does(environment, wheels):
     assert all(state.startswith("ready") for state in states.values())
 
     expected = held_out_loss(environment, "cpu")
-    for name in names[:2]:
-        result = environment.run("-m", "rushlight", "conformance", name)
+    with ThreadPoolExecutor() as pool:
+        check = functools.partial(environment.run, "-m", "rushlight", "conformance")
+        results = list(pool.map(check, names[:2]))
+    for name, result in zip(names, results, strict=False):
         assert result.returncode == 0, result.stdout + result.stderr
         assert held_out_loss(environment, name) == pytest.approx(expected, abs=2e-4)
     assert environment.run("-m", "rushlight", "conformance", "broken").returncode == 2
