@@ -5,7 +5,6 @@ In PyTorch ``foreach`` picks between two ways to the same result. Here one way s
 
 import warnings
 from collections.abc import Generator, Iterable
-from typing import cast
 
 import rushlight
 from rushlight.ops.reductions import vector_norm
