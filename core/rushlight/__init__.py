@@ -20,6 +20,18 @@ from rushlight.autograd import (
 )
 from rushlight.ops import _declare, _forms
 from rushlight.ops._namespaces import namespaces as ops
+from rushlight.ops.legacy import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+)
 from rushlight.random import (
     Generator,
     default_generator,

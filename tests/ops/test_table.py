@@ -20,6 +20,8 @@ NOT_OPERATORS = {
     *("__new__", "__init_subclass__", "__torch_function__", "as_subclass", "set_default_dtype"),
     *("__dlpack__", "__dlpack_device__", "from_dlpack", "is_inference"),
 }
+# The same goes for all that these modules define.
+NOT_FAMILIES = ("rushlight.ops.legacy", "rushlight.ops.predicates")
 
 
 # The tests of packaging run the same kit on the NumPy device.
@@ -59,9 +61,12 @@ def has_row(name):
     return any(each in NAMES for each in (name, *same, *derived))
 
 
+def module_of(member):
+    return str(getattr(getattr(member, "fget", member), "__module__", ""))
+
+
 def is_defined_in_ops(member):
-    function = getattr(member, "fget", member)
-    return str(getattr(function, "__module__", "")).startswith("rushlight.ops")
+    return module_of(member).startswith("rushlight.ops")
 
 
 def test_every_public_operator_function_and_method_has_a_row():
@@ -72,6 +77,8 @@ def test_every_public_operator_function_and_method_has_a_row():
     }
     names |= {*_declare.functions, *_declare.methods, *_declare.plain_functions}
     names |= {name for name, member in vars(rushlight.Tensor).items() if is_defined_in_ops(member)}
+    members = {**vars(rushlight.Tensor), **_declare.plain_functions}
+    names -= {name for name, member in members.items() if module_of(member) in NOT_FAMILIES}
     public = {name for name in names if not name.startswith("_") or name.startswith("__")}
     assert sorted(name for name in public - NOT_OPERATORS if not has_row(name)) == []
 

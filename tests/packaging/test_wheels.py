@@ -46,6 +46,6 @@ def test_the_core_wheel_is_typed_and_holds_no_device(wheels):
 def test_importing_loads_no_plugin_and_no_library(run_python):
     code = """
         import sys, rushlight
-        print([name for name in ("llvmlite", "pluggy", "rushlight.nn") if name in sys.modules])
+        print(sorted({"llvmlite", "ml_dtypes", "pluggy", "rushlight.nn"} & set(sys.modules)))
     """
     assert run_python(code) == "[]"

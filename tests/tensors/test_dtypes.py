@@ -2,6 +2,7 @@
 
 import pickle
 
+import ml_dtypes
 import pytest
 
 import rushlight as rl
@@ -61,6 +62,14 @@ def test_a_dtype_has_pytorchs_name_and_pickles_as_itself():
     assert str(rl.float32) == "torch.float32"
     assert pickle.loads(pickle.dumps(rl.bool)) is rl.bool
     assert (rl.finfo(rl.bfloat16).eps, rl.iinfo(rl.int8).min) == (2**-7, -128)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float16", "float32", "float64", "complex64"])
+def test_the_limits_of_floats_are_numpys(name):
+    ours, theirs = rl.finfo(getattr(rl, name)), ml_dtypes.finfo(name)
+    for limit in ("bits", "eps", "min", "max", "smallest_normal"):
+        assert getattr(ours, limit) == float(getattr(theirs, limit))
+    assert ours.resolution == 10.0**-theirs.precision
 
 
 def test_a_dtype_that_the_device_lacks_is_named():

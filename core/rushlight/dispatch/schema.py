@@ -223,9 +223,8 @@ class Schema:
 def _default(text: str) -> Any:
     if isinstance(format := getattr(strides, text, None), strides.memory_format):
         return format
-    for dtype in dtypes.BY_NUMPY.values():
-        if dtype._name == text:
-            return dtype
+    if text in dtypes.BY_NAME:
+        return dtypes.BY_NAME[text]
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):

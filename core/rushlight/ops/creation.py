@@ -24,7 +24,7 @@ from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types, resolve
 from rushlight.tensors.strides import Shape
-from rushlight.tensors.tensor import Tensor, allocator, assemble, extend
+from rushlight.tensors.tensor import Tensor, allocator
 
 DType = dtypes.dtype | None
 Device = devices.device | None
@@ -326,20 +326,3 @@ def is_inference(input: Tensor) -> bool:
 def is_tensor(obj: object) -> bool:
     """Whether the object is a tensor."""
     return isinstance(obj, Tensor)
-
-
-def _construct(cls: type[Tensor], *args: Any, device: Any = None) -> Tensor:
-    """``Tensor(2, 3)`` is ``empty(2, 3)``, and ``Tensor(data)`` has the default dtype."""
-    if len(args) == 1 and isinstance(args[0], Tensor):
-        made = args[0].to(device)[...]
-    elif len(args) == 1 and not isinstance(args[0], (int, float, strides.Size)):
-        made = tensor(args[0], dtype=dtypes.get_default_dtype(), device=device)
-    else:
-        size = args[0] if args and isinstance(args[0], strides.Size) else args or (0,)
-        made = empty(size, device=_or_default(device))
-    result = assemble(made._impl, made._storage, made._offset, made._counter, cls)
-    result._edge, result._view = made._edge, made._view
-    return result
-
-
-extend("__new__", staticmethod(_construct))

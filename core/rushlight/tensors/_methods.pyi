@@ -18,7 +18,9 @@ import rushlight.ops.conversion as _rushlight_ops_conversion
 import rushlight.ops.distances as _rushlight_ops_distances
 import rushlight.ops.factories as _rushlight_ops_factories
 import rushlight.ops.gamma as _rushlight_ops_gamma
+import rushlight.ops.legacy as _rushlight_ops_legacy
 import rushlight.ops.locating as _rushlight_ops_locating
+import rushlight.ops.predicates as _rushlight_ops_predicates
 import rushlight.ops.reshaping as _rushlight_ops_reshaping
 import rushlight.ops.scattering as _rushlight_ops_scattering
 import rushlight.ops.searching as _rushlight_ops_searching
@@ -484,6 +486,7 @@ class Methods:
         'Fill with the numbers of trials up to the first success, which has probability ``p``.'
     def ger(self, vec2: Tensor) -> Tensor:
         'The matrix of the products of each element of one vector with each of the other.'
+    get_device = _rushlight_ops_predicates.get_device
     def greater(self, other: Tensor | _float) -> Tensor:
         '``self > other``.'
     def greater_(self, other: Tensor | _float) -> Tensor:
@@ -557,7 +560,15 @@ class Methods:
     def inner(self, other: Tensor) -> Tensor:
         'The dot product of each row of ``self`` with each of ``other``. A 0-dim tensor scales.'
     def int(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    is_cuda: _bool
     is_inference = _rushlight_autograd__methods.is_inference
+    is_mps: _bool
+    is_nonzero = _rushlight_ops_predicates.is_nonzero
+    is_same_size = _rushlight_ops_predicates.is_same_size
+    is_signed = _rushlight_ops_predicates.is_signed
+    is_sparse: _bool
+    is_xla: _bool
+    is_xpu: _bool
     def isclose(self, other: Tensor, rtol: _float | Tensor = ..., atol: _float | Tensor = ..., equal_nan: _bool = False) -> Tensor:
         'Whether ``|self - other| <= atol + rtol * |other|``.'
     def isfinite(self) -> Tensor:
@@ -762,6 +773,7 @@ class Methods:
         '``-self``.'
     def negative_(self) -> Tensor:
         'The in-place form of ``neg``.'
+    new = _rushlight_ops_legacy.new
     @overload
     def new_empty(self, size: Sequence[SupportsIndex], *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False) -> Tensor:
         "``empty``, by default with this tensor's dtype and device."
@@ -1061,6 +1073,7 @@ class Methods:
         'Round towards zero.'
     def trunc_(self) -> Tensor:
         'The in-place form of ``trunc``.'
+    type = _rushlight_ops_legacy._type
     type_as = _rushlight_ops_conversion.type_as
     def unflatten(self, dim: SupportsIndex, sizes: Sequence[SupportsIndex]) -> Tensor:
         'Split one dimension into several. One size may be -1.'

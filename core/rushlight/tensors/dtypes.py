@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import functools
+import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -21,20 +22,23 @@ class Category(enum.IntEnum):
 class dtype:
     """The type of a tensor's elements. There is one object for each."""
 
-    __slots__ = (
-        *("_category", "_name", "_numpy"),
-        *("is_complex", "is_floating_point", "is_signed", "itemsize"),
-    )
     __module__ = "rushlight"
 
-    def __init__(self, name: str, category: Category, scalar_type: type | None = None) -> None:
-        self._name, self._category = name, category
-        self._numpy: np.dtype[Any] = np.dtype(scalar_type or name)
-        self.itemsize = self._numpy.itemsize
+    def __init__(self, name: str, category: Category, itemsize: int) -> None:
+        self._name, self._category, self.itemsize = name, category, itemsize
         self.is_floating_point = category is Category.FLOAT
         self.is_complex = category is Category.COMPLEX
-        self.is_signed = self._numpy.kind not in "bu"
-        BY_NUMPY[self._numpy] = self
+        self.is_signed = name not in ("bool", "uint8")
+        BY_NAME[name] = self
+
+    @functools.cached_property
+    def _numpy(self) -> np.dtype[Any]:
+        if self._name != "bfloat16":
+            return np.dtype(self._name)
+        import ml_dtypes  # only now, since it takes longer to import than all the rest
+
+        found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return found
 
     def __repr__(self) -> str:
         return f"torch.{self._name}"  # libraries parse this
@@ -43,23 +47,24 @@ class dtype:
         return self._name
 
 
-BY_NUMPY: dict[np.dtype[Any], dtype] = {}
+BY_NAME: dict[str, dtype] = {}  # the names are NumPy's too
 
-bool_ = dtype("bool", Category.BOOL)
-uint8 = dtype("uint8", Category.INTEGER)
-int8 = dtype("int8", Category.INTEGER)
-int16 = dtype("int16", Category.INTEGER)
-int32 = dtype("int32", Category.INTEGER)
-int64 = dtype("int64", Category.INTEGER)
-float16 = dtype("float16", Category.FLOAT)
-bfloat16 = dtype("bfloat16", Category.FLOAT, ml_dtypes.bfloat16)
-float32 = dtype("float32", Category.FLOAT)
-float64 = dtype("float64", Category.FLOAT)
-complex64 = dtype("complex64", Category.COMPLEX)
-complex128 = dtype("complex128", Category.COMPLEX)
+bool_ = dtype("bool", Category.BOOL, 1)
+uint8 = dtype("uint8", Category.INTEGER, 1)
+int8 = dtype("int8", Category.INTEGER, 1)
+int16 = dtype("int16", Category.INTEGER, 2)
+int32 = dtype("int32", Category.INTEGER, 4)
+int64 = dtype("int64", Category.INTEGER, 8)
+float16 = dtype("float16", Category.FLOAT, 2)
+bfloat16 = dtype("bfloat16", Category.FLOAT, 2)
+float32 = dtype("float32", Category.FLOAT, 4)
+float64 = dtype("float64", Category.FLOAT, 8)
+complex64 = dtype("complex64", Category.COMPLEX, 8)
+complex128 = dtype("complex128", Category.COMPLEX, 16)
 
 REAL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 
+_FRACTION_BITS = {bfloat16: 7, float16: 10, float32: 23, float64: 52}
 _default = float32
 
 
@@ -119,11 +124,14 @@ class finfo:
         type = _default if type is None else type
         if not isinstance(type, dtype) or type._category < Category.FLOAT:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type}; try iinfo")
-        limits = ml_dtypes.finfo(type._numpy)  # type: ignore[no-untyped-call]
-        self.dtype, self.bits = str(limits.dtype), int(limits.bits)
-        self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
-        self.tiny = self.smallest_normal = float(limits.smallest_normal)
-        self.resolution = 10.0 ** -int(limits.precision)
+        real = {complex64: float32, complex128: float64}.get(type, type)
+        self.dtype, self.bits, fraction = real._name, 8 * real.itemsize, _FRACTION_BITS[real]
+        top = 2 ** (self.bits - fraction - 2) - 1  # the greatest exponent
+        self.eps = 2.0**-fraction
+        self.max = (2 - self.eps) * 2.0**top
+        self.min = -self.max
+        self.tiny = self.smallest_normal = 2.0 ** (1 - top)
+        self.resolution = 10.0 ** -int(-math.log10(self.eps))
 
 
 class iinfo:

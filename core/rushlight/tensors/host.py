@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,15 @@ def dtype_of(array: NDArray[Any]) -> dtypes.dtype:
             f"cannot convert an array of foreign byte order ({array.dtype}): "
             "use array.astype(array.dtype.newbyteorder('='))"
         )
-    if array.dtype not in dtypes.BY_NUMPY:
-        known = ", ".join(dtype._name for dtype in dtypes.BY_NUMPY.values())
-        raise TypeError(f"cannot convert an array of {array.dtype}; the dtypes are {known}")
-    return dtypes.BY_NUMPY[array.dtype]
+    return _dtype_like(array.dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def _dtype_like(theirs: np.dtype[Any]) -> dtypes.dtype:
+    if theirs.name not in dtypes.BY_NAME:
+        known = ", ".join(dtypes.BY_NAME)
+        raise TypeError(f"cannot convert an array of {theirs}; the dtypes are {known}")
+    return dtypes.BY_NAME[theirs.name]
 
 
 def from_numpy(array: NDArray[Any]) -> Tensor:

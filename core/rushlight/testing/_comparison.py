@@ -150,7 +150,7 @@ class _Comparison:
 
 def _is_numeric_array(value: Any) -> bool:
     return isinstance(value, np.ndarray) and (
-        value.dtype.kind in "biufc" or value.dtype in dtypes.BY_NUMPY
+        value.dtype.kind in "biufc" or value.dtype.name in dtypes.BY_NAME
     )
 
 

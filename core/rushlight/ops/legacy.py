@@ -1,0 +1,147 @@
+"""Older and rarer ways to make tensors: ``FloatTensor``, ``new``, ``type``, and from buffers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rushlight.ops._declare import function
+from rushlight.ops.creation import as_tensor, empty, tensor
+from rushlight.tensors import devices, dtypes, host, strides
+from rushlight.tensors.tensor import Tensor, assemble, extend, method
+
+
+def construct(args: tuple[Any, ...], dtype: dtypes.dtype, device: Any) -> Tensor:
+    """Integers are the sizes of an empty tensor, a tensor is viewed, and the rest is data."""
+    if len(args) == 1 and isinstance(args[0], Tensor):
+        if args[0].dtype is not dtype:
+            raise TypeError(
+                f"expected a tensor of {dtype}, got {args[0].dtype}; convert it with to()"
+            )
+        return args[0].to(device)[...]
+    if len(args) == 1 and not isinstance(args[0], (int, float, strides.Size)):
+        return tensor(args[0], dtype=dtype, device=device)
+    size = args[0] if len(args) == 1 and isinstance(args[0], strides.Size) else args or (0,)
+    return empty(size, dtype=dtype, device=device)
+
+
+class _TensorType(type):
+    """A class for CPU tensors of one dtype, to construct them and to test for them."""
+
+    dtype: dtypes.dtype
+
+    def __call__(cls, *args: Any) -> Tensor:
+        return construct(args, cls.dtype, devices.CPU)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, Tensor) and value.dtype is cls.dtype and value.is_cpu
+
+
+def _tensor_type(stem: str, dtype: dtypes.dtype) -> _TensorType:
+    members = {"dtype": dtype, "__module__": "rushlight", "__doc__": f"CPU tensors of {dtype}."}
+    made = _TYPES[dtype] = _TensorType(f"{stem}Tensor", (), members)
+    return made
+
+
+_TYPES: dict[dtypes.dtype, _TensorType] = {}
+BoolTensor = _tensor_type("Bool", dtypes.bool_)
+ByteTensor = _tensor_type("Byte", dtypes.uint8)
+CharTensor = _tensor_type("Char", dtypes.int8)
+ShortTensor = _tensor_type("Short", dtypes.int16)
+IntTensor = _tensor_type("Int", dtypes.int32)
+LongTensor = _tensor_type("Long", dtypes.int64)
+HalfTensor = _tensor_type("Half", dtypes.float16)
+BFloat16Tensor = _tensor_type("BFloat16", dtypes.bfloat16)
+FloatTensor = _tensor_type("Float", dtypes.float32)
+DoubleTensor = _tensor_type("Double", dtypes.float64)
+
+
+@method
+def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
+    """A tensor of this one's dtype and device, from sizes or from data."""
+    return construct(args, self.dtype, self.device if device is None else device)
+
+
+def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """A name such as "torch.FloatTensor"; or, given such a name, class or a dtype, a conversion."""
+    if dtype is None:
+        place = "" if self.is_cpu else f"{self.device.type}."
+        return f"torch.{place}{_TYPES[self.dtype].__name__}"
+    if isinstance(dtype, dtypes.dtype):
+        return self.to(dtype)
+    name = f"torch.{dtype.__name__}" if isinstance(dtype, _TensorType) else str(dtype)
+    place, _, stem = name.removeprefix("torch.").rpartition(".")
+    for kind in _TYPES.values():
+        if kind.__name__ == stem:
+            is_there = (place or "cpu") == self.device.type
+            return self.to(self.device if is_there else place or "cpu", kind.dtype, non_blocking)
+    raise ValueError(f"type: expected a dtype or a name such as 'torch.FloatTensor', got {dtype!r}")
+
+
+extend("type", _type)
+
+
+@function
+def frombuffer(
+    buffer: Any,
+    *,
+    dtype: dtypes.dtype,
+    count: int = -1,
+    offset: int = 0,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A CPU vector over the memory of a Python buffer, from byte ``offset`` on."""
+    try:
+        array = np.frombuffer(buffer, dtype._numpy, count, offset)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"frombuffer: {error}") from None
+    if not array.size:
+        raise ValueError("frombuffer: the buffer, or the part of it that is asked for, is empty")
+    return host.from_numpy(array).requires_grad_(requires_grad)
+
+
+@function
+def asarray(
+    obj: Any,
+    *,
+    dtype: dtypes.dtype | None = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """A tensor that shares the memory of a tensor, an array or a buffer if it can, or as ``copy``
+    says. It requires grad as the source does, unless that is given.
+    """
+    source = None
+    if isinstance(obj, Tensor):
+        source = obj.detach() if requires_grad is False and obj.requires_grad else obj
+    elif isinstance(obj, np.ndarray):
+        source = as_tensor(obj, device=devices.CPU)
+    elif isinstance(obj, (bytes, bytearray, memoryview)):
+        source = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
+    if source is None:
+        result = tensor(obj, dtype=dtype, device=device)
+    else:
+        result = source.to(device, dtype, copy=bool(copy))
+    is_shared = result is source and not (
+        isinstance(obj, np.ndarray) and min(obj.strides, default=0) < 0
+    )
+    if copy is False and not is_shared:
+        raise ValueError("asarray: copy is False, but the data, dtype or device needs a copy")
+    return result.requires_grad_() if requires_grad else result
+
+
+def _construct_instance(cls: type[Tensor], *args: Any, device: Any = None) -> Tensor:
+    """``Tensor(2, 3)`` is ``empty(2, 3)``, and ``Tensor(data)`` has the default dtype."""
+    if len(args) == 1 and isinstance(args[0], Tensor):
+        made = construct(args, args[0].dtype, device)
+    else:
+        where = devices.get_default_device() if device is None else device
+        made = construct(args, dtypes.get_default_dtype(), where)
+    result = assemble(made._impl, made._storage, made._offset, made._counter, cls)
+    result._edge, result._view = made._edge, made._view
+    return result
+
+
+extend("__new__", staticmethod(_construct_instance))
