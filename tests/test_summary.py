@@ -1,9 +1,12 @@
 """``summary``: shapes, parameters, FLOPs and memory, with nothing allocated."""
 
+import dataclasses
+
 import pytest
 
 import rushlight as rl
 from rushlight import nn
+from rushlight.utils.checkpoint import checkpoint
 
 
 def perceptron():
@@ -52,3 +55,29 @@ def test_an_error_names_the_layer():
     with pytest.raises(RuntimeError, match="99 features") as caught:
         rl.summary(perceptron(), rl.ones(32, 99))
     assert caught.value.__notes__ == ["summary: in the layer 0 (Linear), on meta"]
+
+
+@dataclasses.dataclass
+class Output:
+    images: rl.Tensor
+
+
+class Convolutional(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.drop = nn.Parameter(rl.empty(8, 3, 3, 3)), nn.Dropout()
+
+    def forward(self, x):
+        features = checkpoint(self.drop, nn.functional.conv2d(x, self.weight), use_reentrant=False)
+        return Output(nn.functional.conv_transpose2d(features, self.weight))
+
+
+def test_convolutions_dataclasses_checkpoints_and_dropout():
+    model, x, state = Convolutional(), rl.empty(2, 3, 10, 10), rl.get_rng_state()
+    found, each = rl.summary(model, x), 2 * (2 * 8 * 8 * 8) * 27
+    assert [(x.name, x.output_shapes) for x in found.layers] == [
+        ("", [(2, 3, 10, 10)]),
+        ("drop", [(2, 8, 8, 8)]),
+    ]
+    assert (found.forward_flops, found.step_flops) == (2 * each, 5 * each)
+    assert rl.get_rng_state().equal(state)

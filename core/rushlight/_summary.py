@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+import math
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -11,6 +13,7 @@ from typing import Any
 from rushlight import autograd
 from rushlight.dispatch.modes import TorchDispatchMode
 from rushlight.nn import Module
+from rushlight.random import fork_rng
 from rushlight.tensors.devices import device
 from rushlight.tensors.tensor import Tensor
 from rushlight.utils._pytree import tree_leaves, tree_map_only
@@ -22,10 +25,34 @@ def _product_flops(args: Any, result: Tensor) -> int:
     return 2 * result.numel() * int(args[0].shape[-1])
 
 
-#: As is usual, only the multiplications and additions of matrix products are counted.
-FLOPS: dict[str, Callable[[Any, Any], int]] = dict.fromkeys(
-    ("aten.mm", "aten.bmm", "aten._matrix_product", "aten.linear"), _product_flops
-)
+def _filtering(filtered: Tensor, weight: Tensor) -> int:
+    """Each element of a plain convolution's result meets one filter."""
+    return 2 * filtered.numel() * math.prod(weight.shape[1:])
+
+
+def _convolution_flops(args: Any, result: Tensor) -> int:
+    input, weight, transposed = args[0], args[1], args[6]
+    return _filtering(input if transposed else result, weight)
+
+
+#: As is usual, only the multiplications and additions of products and convolutions are counted.
+FLOPS: dict[str, Callable[[Any, Any], int]] = {
+    **dict.fromkeys(("aten.mm", "aten.bmm", "aten._matrix_product", "aten.linear"), _product_flops),
+    "aten.convolution": _convolution_flops,
+    "aten._convolution_input_backward": lambda args, result: _filtering(args[0], args[1]),
+    "aten._convolution_weight_backward": lambda args, result: _filtering(args[0], result),
+}
+
+
+def _tensors(result: Any) -> list[Tensor]:
+    """Those in a forward's result: in containers, or in the fields of a dataclass."""
+    found = []
+    for leaf in tree_leaves(result):
+        if isinstance(leaf, Tensor):
+            found.append(leaf)
+        elif dataclasses.is_dataclass(leaf):
+            found += _tensors([getattr(leaf, each.name) for each in dataclasses.fields(leaf)])
+    return found
 
 
 @dataclass
@@ -138,7 +165,7 @@ def _watch(
             raise
         running.pop()
         layer.flops = meter.flops - before
-        layer.output_shapes = [tuple(x.shape) for x in tree_leaves(result) if isinstance(x, Tensor)]
+        layer.output_shapes = [tuple(x.shape) for x in _tensors(result)]
         return result
 
     module.forward = watched
@@ -165,12 +192,15 @@ def summary(
         _watch(name, module, meter, layers, running)
     trainable = [parameter for parameter in twin.parameters() if parameter.requires_grad]
     updater = optimizer(trainable) if optimizer and trainable else None
-    with _META, meter, autograd.enable_grad():
+    with _META, meter, fork_rng(), autograd.enable_grad():
         for _ in range(2 if updater else 1):  # the optimizer's state is there from the second on
             layers.clear()
             meter.flops = 0
             twin.zero_grad()
-            roots = [x for x in tree_leaves(twin(*inputs, **keywords)) if isinstance(x, Tensor)]
+            roots = _tensors(twin(*inputs, **keywords))
+            if not roots:
+                raise TypeError("summary: the model must return tensors, alone or in containers")
+            forward_layers = layers.copy()  # a checkpoint calls layers again in the backward
             forward_flops, roots = meter.flops, [root for root in roots if root.requires_grad]
             if roots:
                 autograd.backward(roots, [root.new_empty(root.shape) for root in roots])
@@ -178,4 +208,4 @@ def summary(
             if updater:
                 updater.step()
     totals = _count(twin.parameters()), _count(trainable)
-    return Summary(layers, *totals, forward_flops, meter.flops, meter.peak_bytes)
+    return Summary(forward_layers, *totals, forward_flops, meter.flops, meter.peak_bytes)

@@ -30,6 +30,8 @@ def tensors(value):
 
 def in_place_name(row):
     name = row.name if row.writes else f"{row.name}_"
+    if not row.writes and any(other.name == name for other in ROWS):
+        return None  # a different operator, as normal_ is to normal
     return name if name in _declare.methods and name[0] != "_" else None
 
 
@@ -51,9 +53,13 @@ def test_writing_to_elements_that_share_memory_raises_and_writes_nothing(row):
     rl.testing.assert_close(cell, before, equal_nan=True)
 
 
+# Arithmetic on an index, which reads nothing through it; and losses whose targets are signs.
+NOT_INDICES = ("unravel_index", ".soft_margin_loss", "_embedding_loss", "margin_ranking_loss")
+
+
 def index_arguments():
     for row in ROWS:
-        if row.name == "unravel_index":  # arithmetic on an index, which reads nothing through it
+        if row.name.endswith(NOT_INDICES):
             continue
         overloads = _declare.functions.get(row.name) or _declare.methods.get(row.name)
         function = operator.attrgetter(row.path)(rl)

@@ -1,5 +1,7 @@
 """Several devices in one program, and a device that has only a runtime."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -100,4 +102,37 @@ def test_a_device_with_no_kernels_trains_through_the_fallback_and_reports_it(ins
     counts = plugin.fallback_counts("runtime_only")
     assert counts["prims.matmul"] == 15 and counts["prims.scatter_"] == 5
     assert sorted(str(each.message).split()[0] for each in warned) == sorted(counts)
+    assert {each.filename for each in warned} == {__file__}
     assert plugin.fallback_counts("cpu") == {}
+
+
+@pytest.mark.filterwarnings("ignore::rushlight.plugin.FallbackWarning")
+def test_the_fallback_keeps_every_write_to_interleaved_views(install_device):
+    @rl.library.custom_op("tests::spread", mutates_args=["xs"], device_types="cpu")
+    def spread(xs: list[rl.Tensor]) -> None:
+        for value, x in enumerate(xs, 1):
+            x.fill_(value)
+
+    matrix = rl.zeros(1729, 3, device=install_device("runtime_only", OnlyARuntime()))
+    spread([matrix[1:, 0], matrix[:, 2]])
+    assert matrix.sum(0).tolist() == [1728, 0, 2 * 1729]
+
+
+def test_a_kernel_that_mistakes_its_convention_is_told_so(install_device):
+    def register(registry):
+        template.rushlight_register(registry)
+        registry.kernel("aten.relu", lambda out, x: x.clamp(min=0))
+        registry.kernel("aten.tanh", lambda x: None, returns=True)
+        registry.kernel("aten.exp", lambda x: x + 7, returns=True)
+        registry.kernel("later::op", lambda x: x + 1, returns=True)
+
+    hooks = SimpleNamespace(
+        rushlight_device=template.rushlight_device, rushlight_register=plugin.hookimpl(register)
+    )
+    x = rl.zeros(1, device=install_device("mistaken", hooks))
+    with pytest.raises(TypeError, match=r"aten\.relu must fill"):
+        x.relu()
+    with pytest.raises(TypeError, match=r"aten\.tanh must return"):
+        x.tanh()
+    rl.library.define("later::op", "(Tensor x) -> Tensor")
+    assert (x.exp().item(), rl.ops.later.op(x).item()) == (7, 1)

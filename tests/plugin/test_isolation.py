@@ -28,6 +28,11 @@ FAULTS = {
     ),
     "halfway": (REGISTER + "    raise OSError('out of firmware')", "out of firmware"),
     "misnamed": (REGISTER + "    registry.kernel('prims.expp', print)", "closest are ['prims.exp'"),
+    "ruleless": (REGISTER + "    registry.kernel('aten.matmul', print)", "needs returns=True"),
+    "future": (
+        DEVICE + "plugin.DeviceInfo(99, template.Runtime())\nrushlight_new = rushlight_register",
+        "written for plugin API 99",
+    ),
     "eager": (
         HOOKS + "import rushlight\nrushlight.ones(1, device='eager')",
         "used while its plugin loads",

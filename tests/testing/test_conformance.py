@@ -312,3 +312,18 @@ def test_the_kit_needs_no_other_device_and_no_test_library(run_python):
         print(list(device_types), {"pytest", "scipy", "torch"} & set(sys.modules))
     """)
     assert printed.endswith("['alone'] set()")
+
+
+@pytest.mark.parametrize("name", ["exp", "where", "full", "sum", "cumsum", "gather", "matmul"])
+def test_a_kernel_that_stops_after_one_block_is_caught(plant, report, name):
+    def first_block_only(out, *args):
+        template.KERNELS[name](out, *args)
+        out.flat[1024:] = 0
+
+    device = plant({f"prims.{name}": template.on_arrays(first_block_only)})
+    assert blamed(report(device, [f"prims.{name}"], FLOAT32)) == [f"prims.{name}"]
+
+
+def test_the_fallback_alone_passes_for_the_primitives(plant, report):
+    device = plant({f"prims.{name}": None for name in template.KERNELS}, fallback=True)
+    assert blamed(report(device, ["prims"], FLOAT32, status=0)) == []

@@ -21,5 +21,5 @@ def rushlight_register(registry: plugin.Registry) -> None:
     for name in ("prims.matmul", "aten.mm", "aten.bmm", "aten._matrix_product"):
         registry.planner(name, kernels.plan_matmul)
     registry.planner("aten.linear", kernels.plan_linear)
-    registry.planner("prims.item", kernels.plan_item)
+    registry.planner("prims.item", kernels.plan_item, returns=True)
     registry.kernel("prims.argsort", kernels.argsort)

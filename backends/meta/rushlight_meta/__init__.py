@@ -55,5 +55,5 @@ def rushlight_register(registry: plugin.Registry) -> None:
     # Without a kernel the first would read values, and the others run a long series.
     for name in ("check", "erf", "erfc"):
         registry.kernel(f"prims.{name}", _compute_nothing)
-    registry.kernel("prims.item", _refuse_item)
-    registry.kernel("aten._nonzero", _refuse_nonzero)
+    registry.kernel("prims.item", _refuse_item, returns=True)
+    registry.kernel("aten._nonzero", _refuse_nonzero, returns=True)

@@ -27,7 +27,7 @@ library_fallbacks: dict[str, KernelPlanner] = {}
 class Backend(DeviceType):
     """A loaded plugin with all that it registered."""
 
-    kernels: dict[Operator, KernelPlanner] = field(default_factory=dict)
+    kernels: dict[str, KernelPlanner] = field(default_factory=dict)
     renderer: Any = None
     fallback: KernelPlanner | None = None
 
@@ -42,7 +42,7 @@ class Backend(DeviceType):
         shared = library.get(ANY_DEVICE if self.runtime.holds_data else FAKE)
         found = {
             "a library's kernel": library.get(self.name) or shared,
-            "its own kernel": self._guarded(self.kernels.get(op)),
+            "its own kernel": self._guarded(self.kernels.get(op.qualified_name)),
             "the core's plan": self._generic if op.generic else None,
             "the decomposition": _decompose if op.decomposition else None,
             "a library's fallback": self._guarded(library_fallbacks.get(self.name)),
@@ -54,7 +54,9 @@ class Backend(DeviceType):
         for planner in self.sources(op).values():
             if (plan := planner(op, args)) is not None:
                 return plan
-        others = [name for name, other in device_types.items() if op in _kernels(other)]
+        others = [
+            name for name, other in device_types.items() if op.qualified_name in _kernels(other)
+        ]
         raise NotImplementedError(
             f"{op.qualified_name}: the {self.name} device has no kernel for this operator and "
             f"these arguments, and no fallback. It registered {len(self.kernels)} kernels and "
@@ -91,7 +93,7 @@ def _decompose(op: Operator, args: tuple[Any, ...]) -> Plan | None:
     return None if op.decomposition is None else below_layers(op.decomposition)
 
 
-def _kernels(loaded: DeviceType) -> dict[Operator, KernelPlanner]:
+def _kernels(loaded: DeviceType) -> dict[str, KernelPlanner]:
     return loaded.kernels if isinstance(loaded, Backend) else {}
 
 

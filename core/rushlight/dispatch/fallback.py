@@ -2,35 +2,63 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
 from collections import Counter
 from typing import Any
 
 import numpy as np
 
-from rushlight.dispatch.backend import Backend, structured
+from rushlight.dispatch.backend import Backend, device_of, structured
 from rushlight.dispatch.keys import Plan
-from rushlight.dispatch.operator import Operator, map_tensors
+from rushlight.dispatch.operator import Operator, map_tensors, tensors_in
 from rushlight.dispatch.state import below_layers
 from rushlight.tensors import host
 from rushlight.tensors.devices import CPU, device
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.storage import Storage
+from rushlight.tensors.tensor import Tensor, allocator, assemble
 
 
 class FallbackWarning(UserWarning):
     """An operator ran on the CPU, at the cost of copying its tensors there and back."""
 
 
-def _mirror(tensor: Tensor) -> Tensor:
-    """A CPU copy of all the memory that the tensor spans, seen with the same strides."""
-    return host.from_numpy(host.to_array(tensor))
+class _Mirror:
+    """CPU copies of a call's memory. Tensors that share a storage share its copy."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        extents: dict[Storage, tuple[int, int]] = {}
+        for tensor in tensors:
+            if tensor.numel():
+                start, stop = _extent(tensor)
+                first, last = extents.get(tensor._storage, (start, stop))
+                extents[tensor._storage] = min(first, start), max(last, stop)
+        self._copies = {}
+        for storage, (start, stop) in extents.items():
+            start -= start % 16  # so that every dtype's offset stays whole
+            data = np.empty(stop - start, np.uint8)
+            device_types[storage.device.type].runtime.download(storage.buffer, start, data)
+            self._copies[storage] = start, data, Storage(data.data, data.size, CPU)
+
+    def of(self, tensor: Tensor) -> Tensor:
+        impl = tensor._impl
+        twin = TensorImpl.of(impl.shape, impl.strides, impl.dtype, CPU, device_types["cpu"].keys)
+        if not impl.numel:
+            return allocator(twin)()
+        start, _, storage = self._copies[tensor._storage]
+        return assemble(twin, storage, tensor._offset - start // impl.dtype.itemsize)
+
+    def write_back(self, tensor: Tensor) -> None:
+        if tensor.numel():
+            (start, stop), (origin, data, _) = _extent(tensor), self._copies[tensor._storage]
+            runtime = device_types[tensor.device.type].runtime
+            runtime.upload(tensor._storage.buffer, start, data[start - origin : stop - origin])
 
 
-def _write_back(tensor: Tensor, mirror: Tensor) -> None:
-    data = np.frombuffer(mirror._storage.buffer, np.uint8)
-    runtime = device_types[tensor.device.type].runtime
-    runtime.upload(tensor._storage.buffer, tensor._offset * tensor.itemsize, data)
+def _extent(tensor: Tensor) -> tuple[int, int]:
+    return tensor._offset * tensor.itemsize, (tensor._offset + tensor._impl.span) * tensor.itemsize
 
 
 class CpuFallback:
@@ -42,25 +70,27 @@ class CpuFallback:
         self._warned: set[Operator] = set()
 
     def __call__(self, op: Operator, args: tuple[Any, ...]) -> Plan:
-        arity = len(args)
+        arity, where = len(args), device_of(op, args)
 
         def run(*given: Any) -> Any:
             self._note(op)
             results, args = given[: len(given) - arity], given[len(given) - arity :]
-            mirrors = map_tensors(
-                _mirror, tuple([CPU if isinstance(x, device) else x for x in args])
+            mirror = _Mirror(tensors_in(given))
+            on_cpu = map_tensors(
+                mirror.of, tuple([CPU if isinstance(x, device) else x for x in args])
             )
-            returned = op.apply(mirrors)
-            for position in op.schema.written:
-                _write_back(args[position], mirrors[position])
-            if op.shape_rule is None:
-                where = next(x.device for x in args if isinstance(x, Tensor))
-                return map_tensors(lambda x: host.from_array(x.numpy(), where), returned)
-            values = returned if isinstance(returned, tuple) else (returned,)
-            for result, value in zip(results, values, strict=False):
-                laid_out = value.new_empty_strided(result.shape, result.stride())
-                _write_back(result, laid_out.copy_(value))
-            return None
+            returned = op.apply(on_cpu)
+            for result, value in zip(results, tensors_in((returned,)), strict=False):
+                mirror.of(result).copy_(value)
+            for tensor in tensors_in([*results, *[args[at] for at in op.schema.written]]):
+                mirror.write_back(tensor)
+            if op.shape_rule is not None:
+                return None
+            same = {id(x): y for x, y in zip(tensors_in(on_cpu), tensors_in(args), strict=True)}
+            return map_tensors(
+                lambda x: same[id(x)] if id(x) in same else host.from_array(x.numpy(), where),
+                returned,
+            )
 
         return structured(op, args, below_layers(run))
 
@@ -71,7 +101,18 @@ class CpuFallback:
             message = (
                 f"{op.qualified_name} has no kernel on the {self._name} device, and runs on the CPU"
             )
-            warnings.warn(message, FallbackWarning, stacklevel=2)
+            warnings.warn(message, FallbackWarning, stacklevel=_user_level())
+
+
+def _user_level() -> int:
+    """The ``stacklevel`` of the nearest caller outside the core."""
+    level, frame = 1, sys._getframe(1)
+    while (
+        frame.f_back
+        and frame.f_globals.get("__name__", "rushlight").partition(".")[0] == "rushlight"
+    ):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 def fallback_counts(device_type: str) -> dict[str, int]:

@@ -93,7 +93,11 @@ def describe_operator(name: str) -> str:
             else "constant"
         )
     else:
-        autograd = "through its decomposition" if op.decomposition else "none"
+        autograd = (
+            "through its decomposition, so no kernel for it runs while recording"
+            if op.decomposition
+            else "none"
+        )
     rows = {
         "shape rule": "yes" if op.shape_rule else "no",
         "decomposition": "yes" if op.decomposition else "no",

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # Our own devices: named in the advice that an error gives, and first in a claim to their names.
 KNOWN_WHEELS = {"cpu": "rushlight-cpu-llvm", "meta": "rushlight-meta"}
+_HOOKS = ["rushlight_device", "rushlight_register"]
 _ESSENTIAL_DTYPES = [dtypes.bool_, dtypes.int32, dtypes.int64, dtypes.float32]
 
 
@@ -42,44 +43,63 @@ class DeviceInfo:
 class Registry:
     """Collects one plugin's kernels. Operators are named like ``prims.exp`` and ``aten.linear``.
 
-    If the operator has a shape rule, the core checks the arguments and allocates the results, and
-    the kernel is called as ``kernel(*results, *args)`` to fill them. Otherwise it is called with
-    the arguments and returns the result. Either way, every argument comes by position.
+    The core checks the arguments and allocates the results, and a kernel is called as
+    ``kernel(*results, *args)`` to fill them. That needs an operator with a shape rule. With
+    ``returns=True``, which suits any operator, it is called as ``kernel(*args)`` and returns the
+    results. Either way, every argument comes by position.
     """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
-    def kernel(self, name: str, kernel: Callable[..., Any]) -> None:
+    def kernel(self, name: str, kernel: Callable[..., Any], *, returns: bool = False) -> None:
         """Register a function to be called each time."""
+        _check_callable(name, kernel)
 
-        def plan(op: Operator, args: tuple[Any, ...]) -> Plan:
-            return structured(op, args, below_layers(kernel))
+        def plan(*args: Any) -> Plan:
+            return below_layers(kernel if returns else _filling(name, kernel))
 
-        self._backend.kernels[find(name)] = plan
+        self.planner(name, plan, returns=returns)
 
-    def planner(self, name: str, planner: Callable[..., Callable[..., Any] | None]) -> None:
+    def planner(
+        self, name: str, planner: Callable[..., Callable[..., Any] | None], *, returns: bool = False
+    ) -> None:
         """Register a function that makes the kernel for arguments like the given ones.
 
         It is called once for each combination of shapes, strides, dtypes and non-scalar arguments,
         and must not keep the tensors. It may return None to leave the call to the decomposition.
         The kernel that it returns must not call operators.
         """
+        _check_callable(name, planner)
+        name = name.replace("::", ".").removesuffix(".default")
+        # Another library's operator may not have been defined yet.
+        is_ours = name.partition(".")[0] in ("aten", "prims") or "." not in name
+        has_rule = is_ours and find(name).shape_rule is not None
+        if not has_rule and not returns:
+            raise TypeError(f"{name} has no shape rule, so its kernel needs returns=True")
 
         def plan(op: Operator, args: tuple[Any, ...]) -> Plan | None:
             if op.shape_rule is not None:
                 op.shape_rule(*args)
             kernel = planner(*args)
-            return None if kernel is None else structured(op, args, kernel)
+            if kernel is None:
+                return None
+            return _returning(op, kernel) if returns else structured(op, args, kernel)
 
-        self._backend.kernels[find(name)] = plan
+        self._backend.kernels[name] = plan
 
     def renderer(self, renderer: Any) -> None:
         """Register a ``Renderer`` of the loop IR, which stands for most of the primitives."""
+        if isinstance(renderer, type) or not hasattr(renderer, "pieces"):
+            raise TypeError(f"renderer: expected an instance of plugin.Renderer, got {renderer!r}")
         self._backend.renderer = renderer
 
     def fallback(self, kernel: Callable[..., Any]) -> None:
-        """Register the kernel of last resort. It gets the operator's name before the rest."""
+        """Register the kernel of last resort. It gets the operator's name before the rest.
+
+        It fills the results of a primitive, and returns those of a custom operator.
+        """
+        _check_callable("fallback", kernel)
 
         def plan(op: Operator, args: tuple[Any, ...]) -> Plan:
             name = op.qualified_name
@@ -90,6 +110,32 @@ class Registry:
     def cpu_fallback(self) -> None:
         """Run on the CPU whatever has no kernel, with a warning the first time for each."""
         self._backend.fallback = CpuFallback(self._backend)
+
+
+def _check_callable(name: str, function: object) -> None:
+    if not callable(function):
+        raise TypeError(f"{name}: expected a function, got {function!r}")
+
+
+def _filling(name: str, kernel: Callable[..., Any]) -> Plan:
+    def run(*args: Any) -> None:
+        returned = kernel(*args)
+        if returned is not None and returned is not args[0]:
+            raise TypeError(
+                f"the kernel for {name} must fill the result that it gets, not return one"
+            )
+
+    return run
+
+
+def _returning(op: Operator, kernel: Callable[..., Any]) -> Plan:
+    def run(*args: Any) -> Any:
+        returned = kernel(*args)
+        if returned is None and op.schema.returns:
+            raise TypeError(f"the kernel for {op.qualified_name} must return its result, not None")
+        return returned
+
+    return run
 
 
 def entry_points() -> list[EntryPoint]:
@@ -120,21 +166,23 @@ def build_backend(name: str, plugin: object) -> Backend:
     manager = pluggy.PluginManager("rushlight")
     manager.add_hookspecs(plugins_spec)
     manager.register(plugin, name)
-    hooks = [hook for hook in vars(plugins_spec) if hook.startswith("rushlight_")]
-    for hook in sorted(vars(manager.hook), key=hooks.__contains__):
-        if hook not in hooks or not getattr(manager.hook, hook).get_hookimpls():
-            raise RuntimeError(
-                f"it {'lacks the' if hook in hooks else 'has an unknown'} hook {hook}; a plugin "
-                f"has {' and '.join(hooks)}, each marked with plugin.hookimpl"
-            )
     info = manager.hook.rushlight_device()
-    if not isinstance(info, DeviceInfo) or not isinstance(info.runtime, Runtime):
-        raise TypeError(f"rushlight_device must return a DeviceInfo with a Runtime, got {info!r}")
-    if info.api_version != plugins_spec.API_VERSION:
+    # First, since a plugin for a later API may rightly have hooks that are unknown here.
+    if isinstance(info, DeviceInfo) and info.api_version not in range(
+        1, plugins_spec.API_VERSION + 1
+    ):
         raise RuntimeError(
             f"it was written for plugin API {info.api_version}, "
             f"and this rushlight has API {plugins_spec.API_VERSION}"
         )
+    for hook, caller in vars(manager.hook).items():
+        if hook not in _HOOKS and not all(each.optionalhook for each in caller.get_hookimpls()):
+            raise RuntimeError(f"it has an unknown hook {hook}; the hooks are {_HOOKS}")
+    for hook in _HOOKS:
+        if not getattr(manager.hook, hook).get_hookimpls():
+            raise RuntimeError(f"it lacks the hook {hook}, or has not marked it plugin.hookimpl")
+    if not isinstance(info, DeviceInfo) or not isinstance(info.runtime, Runtime):
+        raise TypeError(f"rushlight_device must return a DeviceInfo with a Runtime, got {info!r}")
     if missing := [dtype for dtype in _ESSENTIAL_DTYPES if dtype not in info.dtypes]:
         raise RuntimeError(f"it lacks {missing}, and every device needs {_ESSENTIAL_DTYPES}")
     backend = Backend(name, info.runtime, frozenset(info.dtypes), frozenset())

@@ -92,7 +92,7 @@ def copies(make: Make) -> Samples:
 
 
 def _fulls(make: Make) -> Samples:
-    for size in ((3, 5), (), (0, 3), (67,)):
+    for size in ((3, 5), (), (0, 3), (67,), _LARGE):
         yield call(size, make.number, make.dtype, make.device)
     for value in make.edges().tolist():
         yield call((2,), value, make.dtype, make.device)
@@ -104,6 +104,7 @@ def _rows(low: float = -3, high: float = 3, scans: bool = False, empty: bool = T
             x, dim = sample.args
             if sample.error is None:
                 yield call(x, (dim % x.ndim,) if x.ndim else ())
+        yield from _many_rows(make)
         if empty:
             yield call(make(3, 0), (1,))
         if not scans:
@@ -136,9 +137,42 @@ def _long_scan(make: Make) -> Samples:
         yield call(make.of(np.ones(5000)), (0,))
 
 
+# Odd sizes, beyond any one block or grid of a device's.
+_LARGE = (259, 271)
+
+
+def _is_large_once(make: Make) -> bool:
+    return make.dtype in (dtypes.float32, dtypes.int32)
+
+
+def _add_a_large_call(row: Row) -> None:
+    """Add to a pointwise row its first call, with the operands repeated to a large shape."""
+    ordinary = row.generators[0]
+
+    def large(make: Make) -> Samples:
+        if _is_large_once(make):
+            sample = next(iter(ordinary(make)))
+            args = [np.resize(x, _LARGE) if isinstance(x, np.ndarray) else x for x in sample.args]
+            yield replace(sample, args=tuple(args)).plainly()
+
+    row.generators += (large,)
+
+
+def _large(build: Callable[[Make], Samples]) -> Generator:
+    return lambda make: [x.plainly() for x in build(make)] if _is_large_once(make) else []
+
+
+@_large
+def _many_rows(make: Make) -> Samples:
+    yield call(make(70_001, 3, low=0.5, high=1.5), (1,))
+    yield call(make(3, 70_001, low=0.5, high=1.5), (0,))
+
+
 def _sortable(make: Make) -> Samples:
     for shape in ((3, 5), (1,), (0, 3), (3, 0), (2, 3, 67)):
         yield call(make(*shape))
+    if _is_large_once(make):
+        yield from (call(make(*shape)).plainly() for shape in (_LARGE, (70_001,)))
     yield call(np.tile(make.edges(), 3))  # ties, in a row too long for an insertion sort
 
 
@@ -148,6 +182,8 @@ def _matrices(make: Make) -> Samples:
         yield call(make(rows, inner, low=-1, high=1), make(inner, columns, low=-1, high=1))
     yield call(make(2, 3, 4, 5), make(2, 3, 5, 2))
     yield call(make(3, 4, 5), np.broadcast_to(make(5, 2), (3, 5, 2)))
+    if _is_large_once(make):
+        yield call(make(259, 5, low=-1, high=1), make(5, 271, low=-1, high=1)).plainly()
     if make.is_float:
         yield call(make.of([[math.inf, 1], [math.nan, 1], [2, 1]]), make.of([[0, 1], [1, 1]]))
         yield call(make.of(np.ones((2, 5000))), make.of(np.ones((5000, 2))))
@@ -221,6 +257,16 @@ def _scatters(make: Make) -> Samples:
             ).plainly()
 
 
+@_large
+def _large_gather(make: Make) -> Samples:
+    yield call(make(*_LARGE), 1, make.indices(_LARGE[1], *_LARGE))
+
+
+@_large
+def _large_scatter(make: Make) -> Samples:
+    yield call(make(*_LARGE), 1, np.argsort(make.indices(999, *_LARGE)), make(*_LARGE), None)
+
+
 def _position(x: Array, dims: tuple[int, ...] | None) -> Array:
     shape = [size if dims is None or dim in dims else 1 for dim, size in enumerate(x.shape)]
     return np.arange(math.prod(shape)).reshape(shape)
@@ -237,7 +283,7 @@ ROWS = [
     Row(
         "prims.iota",
         lambda length, _: np.arange(length),
-        lambda make: [call(length, make.device) for length in (5, 0, 1, 67)],
+        lambda make: [call(length, make.device) for length in (5, 0, 1, 67, 70_001)],
         dtypes=(dtypes.int64,),
     ),
     Row("prims.convert", cast, _conversions),
@@ -304,8 +350,8 @@ ROWS = [
     ),
     Row("prims.argsort", lambda x: np.argsort(x, kind="stable"), _sortable),
     Row("prims.matmul", np.matmul, _matrices, accepts=NUMERIC, tolerance=SUMMED),
-    Row("prims.gather", gather, gathers),
-    Row("prims.scatter_", scatter, _scatters, tolerance=EQUAL),
+    Row("prims.gather", gather, gathers, _large_gather),
+    Row("prims.scatter_", scatter, _scatters, _large_scatter, tolerance=EQUAL),
     Row("prims.erf", by_element(math.erf), unary(), accepts=FLOATING, tolerance=CLOSE),
     Row("prims.erfc", by_element(math.erfc), unary(), accepts=FLOATING, tolerance=Tolerance(8)),
     Row(
@@ -329,3 +375,11 @@ ROWS = [
     ),
     Row("prims.check", lambda x, *_: x, _checks, dtypes=ONCE, view=None),
 ]
+
+_NOT_POINTWISE = (
+    "full iota bitcast sum prod amax amin cumsum cumprod argsort matmul gather scatter_ "
+    "item position length check"
+)
+for _row in ROWS:
+    if _row.name.removeprefix("prims.") not in _NOT_POINTWISE.split():
+        _add_a_large_call(_row)

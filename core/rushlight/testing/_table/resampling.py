@@ -117,7 +117,8 @@ def _grid_sampler(x: Array, grid: Array, mode: int, padding: int, align: bool) -
 def _grids(rank: int, *options: tuple[Any, ...]) -> Generator:
     def samples(make: Make) -> Samples:
         x = make(1, 2, *(2, 2, 3)[-rank:], low=-1, high=1)
-        grid = make(1, *(1, 2, 2)[-rank:], rank, low=-1.5, high=1.5)
+        # Odd sixteenths, which lie clear of the kinks that finite differences must not straddle.
+        grid = make.of((2 * make.indices(24, 1, *(1, 2, 2)[-rank:], rank) - 23) / 16)
         yield from [call(x, grid, *each).plainly() for each in options]
         yield call(x, grid[..., :1], *options[0]).raises(RuntimeError)
 

@@ -189,7 +189,7 @@ class Row:
         differentiable: bool = True,
         needs_data: bool = False,
     ) -> None:
-        self.name, self.reference, self._generators = name, reference, generators
+        self.name, self.reference, self.generators = name, reference, generators
         self.accepts, self.dtypes, self.tolerance = accepts, dtypes, tolerance
         self.view, self.needs_data = view, needs_data
         self.is_primitive = name.startswith("prims.")
@@ -214,5 +214,5 @@ class Row:
         return f"ops.aten.{self.name}"
 
     def samples(self, make: Make) -> Iterator[Sample]:
-        for generator in self._generators:
+        for generator in self.generators:
             yield from generator(make)
