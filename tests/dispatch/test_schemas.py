@@ -1,5 +1,7 @@
 """Schemas, and the functions and methods that are made from them."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,39 @@ def test_out_is_checked():
         rl.exp(x.clone().requires_grad_(), out=x)
     with pytest.warns(UserWarning, match="out had shape"):
         assert rl.neg(x, out=rl.empty(2, 2)).tolist() == [-1] * 3
+
+
+@pytest.mark.parametrize(
+    ("loose", "usual"),
+    [
+        ("f(Tensor x)->Tensor", "f(Tensor x) -> Tensor"),
+        (" f ( Tensor  x ,\n float y = 1.0 )  ->  ( ) ", "f(Tensor x, float y=1.0) -> ()"),
+        ("f( * , int [ 2 ] ? y = [1 , 2]) -> ( int , int )", "f(*, int[2]? y=[1,2]) -> (int, int)"),
+        ("f(ScalarType t=float) -> ()", "f(ScalarType t=float32) -> ()"),
+        ("f(ScalarType? t=long) -> ()", "f(ScalarType? t=int64) -> ()"),
+    ],
+)
+def test_a_schema_may_be_spelled_loosely(loose, usual):
+    a, b = Schema(loose), Schema(usual)
+    assert (a.arguments, a.returns) == (b.arguments, b.returns)
+
+
+def test_a_string_may_hold_punctuation_and_a_bare_mark_means_written():
+    schema = Schema("""f(Tensor! x, Tensor!? y, str s='a,b', str t="(, '") -> ()""")
+    assert schema.written == (0, 1)
+    assert [each.default for each in schema.arguments[2:]] == ["a,b", "(, '"]
+
+
+def test_an_operator_describes_itself_under_pytorchs_names():
+    aten = rl.ops.aten
+    add_, schema = aten.add_.Tensor, aten.add_.Tensor._schema
+    assert (add_.namespace, add_._overloadpacket) == ("aten", aten.add_)
+    assert (add_.is_view, aten.view.default.is_view) == (False, True)
+    assert (schema.name, schema.overload_name, schema.is_mutable) == ("aten::add_", "Tensor", True)
+    assert schema.arguments[0].alias_info.is_write and schema.arguments[-1].kwarg_only
+    assert str(aten.mm.default._schema) == "aten::mm(Tensor self, Tensor mat2) -> Tensor"
+
+
+def test_a_copy_of_an_operator_is_itself():
+    for each in (rl.ops, rl.ops.aten, rl.ops.aten.add, rl.ops.aten.add.Tensor):
+        assert copy.deepcopy(each) is each and copy.copy(each) is each

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator as builtin_operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from rushlight.dispatch.keys import (
     Planner,
     highest,
 )
-from rushlight.dispatch.schema import ArgumentError, Schema, as_number
+from rushlight.dispatch.schema import ArgumentError, FunctionSchema, Schema, as_number
 from rushlight.dispatch.state import local
 from rushlight.tensors.tensor import Tensor
 
@@ -28,7 +28,17 @@ PLAN_LIMIT = 1 << 14  # over all operators; a plan for long lists counts as seve
 operators: dict[str, Operator] = {}
 
 
-class Operator:
+class Unique:
+    """Stands for something registered, so that a copy of it is itself."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+class Operator(Unique):
     """One overload. Calling it dispatches."""
 
     #: Checks the arguments, and describes the result or a tuple of results.
@@ -81,6 +91,18 @@ class Operator:
     @property
     def __name__(self) -> str:
         return f"{self.name}.{self.schema.overload or 'default'}"
+
+    @property
+    def namespace(self) -> str:
+        return self.schema.namespace
+
+    @property
+    def is_view(self) -> bool:
+        return self.schema.returns_view
+
+    @property
+    def _schema(self) -> FunctionSchema:
+        return FunctionSchema(self.schema)
 
     @property
     def entry(self) -> Callable[..., Any]:

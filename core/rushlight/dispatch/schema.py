@@ -13,7 +13,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,9 +25,23 @@ from rushlight.tensors.tensor import Tensor
 REQUIRED: Any = object()
 NUMBERS = (bool, int, float)
 
-_SCHEMA = re.compile(r"(?:(\w+)::)?(\w+)(?:\.(\w+))?\((.*)\) -> (.*)", re.DOTALL)
-_ARGUMENT = re.compile(r"(\w+)(\([^)]*\))?(\??)(?:\[(\d*)\])?(\??)(?: (\w+))?(?:=(.+))?")
-_COMMA = re.compile(r",\s*(?![^\[(]*[\])])")
+_SCHEMA = re.compile(r"\s*(?:(\w+)::)?(\w+)(?:\.(\w+))?\s*\((.*)\)\s*->\s*(.*\S)\s*", re.DOTALL)
+_ARGUMENT = re.compile(
+    r"""(\w+) \s* (\([^)]*\)|!)?                # the type, and what it aliases
+    \s* (\??) \s* (?:\[\s*(\d*)\s*\])? \s* (\??)  # optional items, a list, an optional list
+    \s* (\b\w+)? \s* (?:=\s*(.+))?              # the name and the default""",
+    re.DOTALL | re.VERBOSE,
+)
+#: What stands between two commas that are outside all quotes and brackets.
+_ITEM = re.compile(r"""(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|\[[^\]]*\]|\([^)]*\)|[^,])+""")
+_DTYPE_ALIASES = {
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+}
 
 
 class ArgumentError(TypeError):
@@ -94,6 +108,10 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
 DYNAMIC = frozenset({"Scalar", "float", "SymInt", "Generator"})
 
 
+class AliasInfo(NamedTuple):
+    is_write: bool
+
+
 @dataclass(frozen=True)
 class Argument:
     """A parameter or a result."""
@@ -114,6 +132,16 @@ class Argument:
     @property
     def is_written(self) -> bool:
         return "!" in self.alias
+
+    @property
+    def alias_info(self) -> AliasInfo | None:
+        """``alias`` under PyTorch's name, for the readers of ``op._schema``."""
+        return AliasInfo(self.is_written) if self.alias else None
+
+    @property
+    def kwarg_only(self) -> bool:
+        """``keyword_only`` under PyTorch's name."""
+        return self.keyword_only
 
     def convert(self, value: Any) -> Any:
         """The value in canonical form: the same object if it is in that form already."""
@@ -169,12 +197,18 @@ class Schema:
         return tuple(index for index, each in enumerate(self.arguments) if each.is_written)
 
     @functools.cached_property
+    def written_results(self) -> dict[int, int]:
+        """For each result that is a written argument, the position of that argument."""
+        positions = {self.arguments[position].alias: position for position in self.written}
+        return {i: positions[x.alias] for i, x in enumerate(self.returns) if x.alias in positions}
+
+    @functools.cached_property
     def returns_view(self) -> bool:
         return any(each.alias and not each.is_written for each in self.returns)
 
     @property
     def takes_self(self) -> bool:
-        return re.match(r"Tensor(\([^)]*\))? self\b", self._arguments) is not None
+        return re.match(r"\s*Tensor(\s*\([^)]*\)|!)?\s+self\b", self._arguments) is not None
 
     def validate(self) -> None:
         """Raise ValueError unless a Python function can have this signature."""
@@ -197,7 +231,7 @@ class Schema:
 
     def _parse(self, text: str) -> tuple[Argument, ...]:
         parsed, keyword_only = [], False
-        for item in filter(None, _COMMA.split(text)):
+        for item in filter(None, map(str.strip, _ITEM.findall(text))):
             if item == "*":
                 keyword_only = True
                 continue
@@ -220,11 +254,24 @@ class Schema:
         return tuple(parsed)
 
 
+class FunctionSchema:
+    """A schema as PyTorch's ``op._schema`` shows it, where the name has its namespace."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.name, self.overload_name = f"{schema.namespace}::{schema.name}", schema.overload
+        self.arguments, self.returns = list(schema.arguments), list(schema.returns)
+        self.is_mutable = bool(schema.written)
+        self._text = schema.text.strip().removeprefix(f"{schema.namespace}::")
+
+    def __repr__(self) -> str:
+        return f"{self.name.partition('::')[0]}::{self._text}"
+
+
 def _default(text: str) -> Any:
     if isinstance(format := getattr(strides, text, None), strides.memory_format):
         return format
-    if text in dtypes.BY_NAME:
-        return dtypes.BY_NAME[text]
+    if (name := _DTYPE_ALIASES.get(text, text)) in dtypes.BY_NAME:
+        return dtypes.BY_NAME[name]
     try:
         value = ast.literal_eval(text)
     except (ValueError, SyntaxError):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from rushlight.dispatch.operator import Operator, operators
+from rushlight.dispatch.operator import Operator, Unique, operators
 from rushlight.ops._forms import overloaded
 
 NO_CPP_ABI = (
@@ -13,7 +13,7 @@ NO_CPP_ABI = (
 )
 
 
-class Packet:
+class Packet(Unique):
     """``ops.aten.add``: callable, with each overload as an attribute."""
 
     def __init__(self, namespace: str, name: str) -> None:
@@ -41,7 +41,7 @@ class Packet:
         return f"{self._namespace}.{self.__name__}"
 
 
-class Namespace:
+class Namespace(Unique):
     """``ops.aten``."""
 
     def __init__(self, name: str) -> None:
@@ -54,7 +54,7 @@ class Namespace:
         return vars(self).setdefault(name, packet)  # type: ignore[no-any-return]
 
 
-class Namespaces:
+class Namespaces(Unique):
     """Every operator: ``ops.aten.add`` picks an overload, and ``ops.aten.add.Tensor`` is one."""
 
     def __getattr__(self, name: str) -> Namespace:
@@ -82,4 +82,4 @@ def _packet_of(op: Operator) -> Packet:
     return getattr(getattr(namespaces, op.schema.namespace), op.name)  # type: ignore[no-any-return]
 
 
-Operator.overloadpacket = property(_packet_of)  # type: ignore[attr-defined]
+Operator.overloadpacket = Operator._overloadpacket = property(_packet_of)  # type: ignore[attr-defined]
