@@ -2,7 +2,23 @@
 
 from rushlight.dispatch.overrides import handle_torch_function, has_torch_function
 
-__all__ = ["handle_torch_function", "has_torch_function", "is_tensor_like"]
+__all__ = [
+    "handle_torch_function",
+    "has_torch_function",
+    "has_torch_function_unary",
+    "has_torch_function_variadic",
+    "is_tensor_like",
+]
+
+
+def has_torch_function_unary(obj: object, /) -> bool:
+    """``has_torch_function`` of one argument."""
+    return has_torch_function((obj,))
+
+
+def has_torch_function_variadic(*args: object) -> bool:
+    """``has_torch_function`` of arguments given one by one."""
+    return has_torch_function(args)
 
 
 def is_tensor_like(inp: object) -> bool:

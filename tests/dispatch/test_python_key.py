@@ -91,6 +91,8 @@ def test_a_subclass_keeps_its_class_and_its_history():
         rl.cat([other, x]),
         x[0],
         x.T,
+        x.real,
+        *x,
         *x.max(0),
         F.relu(x),
         F.linear(other, x),
@@ -164,3 +166,71 @@ def test_another_librarys_tensor_is_an_argument_like_any_other():
 
     with pytest.raises(TypeError, match="must be Tensor, not Foreign"):
         rl.exp(Foreign())
+
+
+def test_a_property_that_is_an_operator_raises_its_own_error():
+    with pytest.raises(RuntimeError, match="no imaginary part"):
+        Plain([1]).imag  # noqa: B018
+
+
+def test_writing_in_place_gives_back_the_tensor_that_was_written():
+    boxed = Boxed(rl.ones(2))
+    plain = before = rl.ones(2)
+    assert boxed.add_(1) is boxed
+    plain += boxed
+    assert plain is before and plain.tolist() == [3, 3]
+
+
+def test_a_wrapper_subclass_is_deep_copied_with_what_it_wraps():
+    class Slotted(Boxed):
+        __slots__ = ("inner",)
+
+    for kind in (Boxed, Slotted):
+        x = kind(rl.ones(2), requires_grad=True)
+        (x * 2).sum().backward()
+        other = copy.deepcopy(x)
+        x.inner.zero_()
+        assert type(other) is kind and other.requires_grad
+        assert (other.inner.tolist(), other.grad.inner.tolist()) == ([1, 1], [2, 2])
+
+
+@pytest.mark.parametrize("make", [Boxed, lambda x: x.as_subclass(Plain)])
+def test_a_parameter_keeps_a_subclass_and_trains(make):
+    layer, data = rl.nn.Linear(2, 1, bias=False), make(rl.ones(1, 2))
+    layer.weight = weight = rl.nn.Parameter(data)
+    assert type(weight) is type(data) and next(layer.parameters()) is weight
+    assert isinstance(copy.deepcopy(layer).weight, rl.nn.Parameter)
+    assert not any(isinstance(x, rl.nn.Parameter) for x in (data, weight.detach(), weight * 2))
+    optimizer = rl.optim.SGD(layer.parameters(), lr=0.25)
+    for _ in range(2):
+        optimizer.zero_grad()
+        layer(rl.ones(2)).sum().backward()
+        optimizer.step()
+    assert weight.sum().item() == 1
+    with pytest.raises(RuntimeError, match="leaf"):
+        weight.add_(1)
+
+
+def test_a_weight_can_take_over_its_layers_function():
+    layer = rl.nn.Linear(2, 2)
+    layer.weight = rl.nn.Parameter(rl.ones(2, 2).as_subclass(Logged))
+    Logged.calls.clear()
+    layer(rl.ones(2))
+    assert Logged.calls == [F.linear]
+
+
+def test_a_parameter_refuses_a_class_that_it_would_lose():
+    class Lost(rl.Tensor):
+        __torch_function__ = rl._C._disabled_torch_function_impl
+
+    with pytest.raises(RuntimeError, match="must keep the class"):
+        rl.nn.Parameter(Lost([1]))
+
+
+def test_overrides_are_detected_one_by_one():
+    unary, variadic = (
+        rl.overrides.has_torch_function_unary,
+        rl.overrides.has_torch_function_variadic,
+    )
+    assert unary(Plain([1])) and variadic(1, Plain([1]))
+    assert not unary(rl.ones(1)) and not variadic(1, rl.ones(1))

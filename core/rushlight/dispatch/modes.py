@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, Self
 
+from rushlight.dispatch.backend import ANY_DEVICE
 from rushlight.dispatch.keys import ABOVE_DEVICES, PYTHON, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, tensors_in
 from rushlight.dispatch.overrides import by_precedence
@@ -77,18 +78,33 @@ def _offer(op: Operator, args: tuple[Any, ...]) -> Any:
     return default(op, types, positional, keywords)
 
 
+def has_library_kernel(op: Operator, args: tuple[Any, ...]) -> bool:
+    """Whether a library's kernel serves these tensors. It then outranks the decomposition."""
+    kernels = op.library_kernels
+    return any(
+        tensor.device.type in kernels or (ANY_DEVICE in kernels and not tensor.is_meta)
+        for tensor in tensors_in(args)
+    )
+
+
 @PYTHON.handler
 def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     inner = local.state.excluding(ABOVE_DEVICES)
     # What autograd would take apart is taken apart here too, so that a handler sees the same
     # operators whether or not gradients are recorded, and has fewer to know.
     parts = op.decomposition if op.derivative is op.shape_rule is op.functional is None else None
-    if op.schema.namespace == "prims" or not tensors_in(args):
+    if op.schema.namespace == "prims" or not tensors_in(args) or has_library_kernel(op, args):
         parts = None
+    sources = op.schema.written_results
 
     def run(*args: Any) -> Any:
         with using(inner):
             result = _offer(op, args) if parts is None else parts(*args)
+        # A handler may wrap the written argument anew, but the caller must get its own object.
+        if sources and len(op.schema.returns) == 1:
+            return args[sources[0]]
+        if sources:
+            result = [args[sources[i]] if i in sources else x for i, x in enumerate(result)]
         return tuple(result) if result.__class__ is list else result
 
     return run

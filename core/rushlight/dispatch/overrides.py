@@ -103,6 +103,8 @@ def call_overridden(op: Operator, args: tuple[Any, ...]) -> Any:
     positional, keywords = op.as_called(args)
     is_method = op.schema.namespace == "aten" and op.schema.takes_self and hasattr(Tensor, op.name)
     public = getattr(Tensor, op.name) if is_method else op
+    if isinstance(public, property):  # such as ``real``
+        public = public.__get__
     return handle_torch_function(public, args, *positional, **keywords)
 
 

@@ -6,6 +6,8 @@ import copy
 from typing import Any
 
 from rushlight.autograd._node import attributes, detached
+from rushlight.dispatch.keys import PYTHON
+from rushlight.ops.subclasses import _make_wrapper_subclass
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.storage import Storage
@@ -59,17 +61,37 @@ def __copy__(self: Tensor) -> Tensor:
     return result
 
 
-@method
-def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
-    if not self.is_leaf:
-        raise RuntimeError("only tensors with no history can be deep-copied; detach() it first")
+def _without_attributes(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    """A deep copy of the description and of the memory, of which a wrapper subclass has none."""
+    impl = self._impl
+    if PYTHON in impl.keys and not isinstance(self._storage, Storage):
+        return _make_wrapper_subclass(
+            type(self),
+            impl.shape,
+            impl.strides,
+            self._offset,
+            dtype=impl.dtype,
+            device=impl.device,
+            requires_grad=self.requires_grad,
+        )
     storage = self.untyped_storage()
     if id(storage) not in memo:
         # Copied on its device, in the widest words that make up the whole of it.
         words = dtypes.int32 if storage.nbytes() % 4 == 0 else self.dtype
         memo[id(storage)] = _flat(storage, words).clone().untyped_storage()
         memo.setdefault(id(memo), []).append(storage)
-    result = memo[id(self)] = _rebuild_v1(*_parts(self, memo[id(storage)]))
+    return _rebuild_v1(*_parts(self, memo[id(storage)]))
+
+
+@method
+def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("only tensors with no history can be deep-copied; detach() it first")
+    result = memo[id(self)] = _without_attributes(self, memo)
+    if type(self) is not Tensor:
+        for name, value in object.__getstate__(self)[1].items():  # type: ignore[index]
+            if name not in Tensor.__slots__:  # a slot of the subclass
+                setattr(result, name, copy.deepcopy(value, memo))
     vars(result).update(copy.deepcopy(attributes(self), memo))
     result.grad = copy.deepcopy(self._grad, memo)
     return result

@@ -24,6 +24,7 @@ _NOT_INTERCEPTED = frozenset(
     for name, value in vars(Tensor).items()
     if getattr(value, "__module__", None) == assemble.__module__
 ) | {"as_subclass", "__reduce_ex__", "__copy__", "__deepcopy__", "__array_wrap__"}
+_NOT_INTERCEPTED |= {"__iter__"}  # it calls unbind, whose results can be given the class
 
 
 def _check_subclass(name: str, cls: Any) -> None:
