@@ -1,5 +1,6 @@
 """Operators that users define, and kernels that they add."""
 
+import copy
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 import rushlight as rl
 from rushlight import Tensor, library, plugin
 from rushlight.cli.template import device as template
+from rushlight.utils._python_dispatch import TorchDispatchMode
 
 
 @pytest.fixture
@@ -108,6 +110,7 @@ def test_the_cpu_fallback_serves_custom_operators_too(lib, install_device):
         (lambda lib: lib.define("g(Tensr x) -> Tensor"), ValueError, "Tensr"),
         (lambda lib: lib.impl("ff", abs), LookupError, "mine.f"),
         (lambda lib: lib.impl("f", abs, "CPUU"), ValueError, "not a dispatch key"),
+        (lambda lib: lib.impl("f", abs, "AutogradXLA"), ValueError, "'AutogradXLA' is not"),
         (lambda lib: lib.impl("f", abs, "CPU"), RuntimeError, "allow_override"),
         (lambda lib: rl.ops.mine.f(rl.ones(1)), RuntimeError, "return a clone"),
         (lambda lib: rl.ops.mine.f(rl.ones(2)), RuntimeError, "returned int"),
@@ -176,6 +179,85 @@ def test_a_custom_op_that_writes_is_noticed_by_autograd():
     assert clear(x) is None and x.tolist() == [0, 0]
     with pytest.raises(RuntimeError, match="modified by an inplace"):
         loss.backward()
+
+
+def test_a_devices_kernel_outranks_a_composite_one_however_it_is_called(lib, reference_device):
+    class Through(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            return func(*args, **kwargs)
+
+    lib.define("f(Tensor x) -> Tensor")
+    lib.impl("f", lambda x: x * 2)
+    lib.impl("f", lambda x: x * 3, "CPU")
+    f, x = rl.ops.mine.f, rl.ones(1, requires_grad=True)
+    assert f(x).item() == f(x.detach()).item() == 3
+    with Through():
+        assert f(x).item() == 3
+    f(x.to(reference_device)).backward()
+    assert x.grad.item() == 2
+
+
+def test_an_autograd_kernel_may_be_for_one_device_and_call_below_itself(lib, reference_device):
+    def plus(amount):
+        def kernel(x):
+            with rl._C._AutoDispatchBelowAutograd():
+                return rl.ops.mine.f(x) + amount
+
+        return kernel
+
+    lib.define("f(Tensor x) -> Tensor")
+    lib.impl("f", lambda x: x * 2, "CompositeExplicitAutograd")
+    lib.impl("f", plus(10), "AutogradCPU")
+    lib.impl("f", plus(20), "Autograd")
+    f, x = rl.ops.mine.f, rl.ones(1, requires_grad=True)
+    assert (f(x).item(), f(x.to(reference_device)).item()) == (12, 22)
+    assert not f(x).requires_grad
+
+
+def test_a_result_that_is_declared_a_list_is_one(lib):
+    @library.custom_op("tests::multiples", mutates_args=())
+    def multiples(x: Tensor) -> list[Tensor]:
+        return [x * 2, x * 3]
+
+    def backward(ctx, grads):
+        assert type(grads) is list
+        return grads[0] * 2 + grads[1] * 3
+
+    multiples.register_autograd(backward)
+    x = rl.ones(1, requires_grad=True)
+    assert type(multiples(x)) is type(rl.ops.tests.multiples(x.detach())) is list
+    assert rl.func.grad(lambda x: sum(multiples(x)).sum())(x).item() == 5
+    assert copy.deepcopy(multiples) is multiples
+    lib.define("f.a(Tensor x) -> (Tensor[], Tensor)")
+    lib.define("f.b(str x) -> int")
+    lib.impl("f.a", lambda x: ((x * 2,), x * 3), "CPU")
+    assert [type(each) for each in rl.ops.mine.f(x)] == [list, Tensor]
+
+
+def test_results_must_not_share_memory(lib):
+    @library.custom_op("tests::halves", mutates_args=())
+    def halves(x: Tensor) -> tuple[Tensor, Tensor]:
+        return (x * 2).chunk(2)
+
+    lib.define("f(Tensor x) -> (Tensor, Tensor)")
+    lib.impl("f", lambda x: (x * 2,) * 2, "CPU")
+    for op in (halves, rl.ops.mine.f):
+        with pytest.raises(RuntimeError, match="share memory"):
+            op(rl.ones(2))
+
+
+def test_a_custom_op_that_writes_may_read_what_requires_grad():
+    @library.custom_op("tests::stash", mutates_args=["out"])
+    def stash(x: Tensor, out: Tensor) -> Tensor:
+        return out.copy_(x) * 3
+
+    x, out = rl.ones(1, requires_grad=True), rl.zeros(1)
+    result = stash(x, out)
+    assert (result.item(), out.item(), out.requires_grad) == (3, 1, False)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        result.backward()
+    with pytest.raises(RuntimeError, match="writes to a tensor that requires grad"):
+        stash(out, x * 2)
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="the example needs a C compiler")

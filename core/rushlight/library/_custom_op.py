@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from rushlight.dispatch.operator import find
+from rushlight.dispatch.operator import Unique, find
 from rushlight.library import _library
 from rushlight.library._kernels import Function
 from rushlight.tensors.devices import device
@@ -102,7 +102,7 @@ def infer_schema(
 _libraries: dict[str, _library.Library] = {}
 
 
-class CustomOpDef:
+class CustomOpDef(Unique):
     """What ``custom_op`` returns. Calling it dispatches, as ``ops.<namespace>.<name>`` does."""
 
     def __init__(self, name: str, schema: str, function: Function) -> None:
@@ -115,7 +115,7 @@ class CustomOpDef:
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._operator.call(*args, **kwargs)
+        return self._operator(*args, **kwargs)
 
     def __repr__(self) -> str:
         return f"<CustomOpDef({self._operator.schema})>"

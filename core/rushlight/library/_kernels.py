@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from rushlight.autograd._node import Gradients
-from rushlight.autograd._views import edge_of
+from rushlight.autograd._views import check_writable, edge_of, is_composite_view
 from rushlight.autograd.function import FunctionCtx, record
 from rushlight.autograd.grad_mode import no_grad
-from rushlight.dispatch.backend import KernelPlanner
-from rushlight.dispatch.keys import DispatchKeySet, Plan, Planner
+from rushlight.dispatch.backend import ANY_DEVICE, KernelPlanner
+from rushlight.dispatch.keys import AUTOGRAD, DispatchKeySet, Plan, Planner
+from rushlight.dispatch.modes import has_library_kernel
 from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tensors_in
 from rushlight.dispatch.schema import Argument
 from rushlight.dispatch.state import below_layers
@@ -18,6 +20,34 @@ from rushlight.tensors.tensor import Tensor
 from rushlight.utils._pytree import tree_leaves, tree_map
 
 Function = Callable[..., Any]
+
+
+def _with_sequences(op: Operator, returned: Any, kind: type) -> Any:
+    """The results, with each that is declared a list as a ``kind``: plans pass tuples."""
+
+    def convert(declared: Argument, value: Any) -> Any:
+        return kind(value) if declared.is_list and isinstance(value, (tuple, list)) else value
+
+    declared = op.schema.returns
+    if len(declared) == 1:
+        return convert(declared[0], returned)
+    if returned.__class__ in (tuple, list) and len(returned) == len(declared):
+        return tuple(map(convert, declared, returned))
+    return returned
+
+
+class ListOperator(Operator):
+    """A custom operator with a list among its results, which its callers get as a list."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _with_sequences(self, self.call(*args, **kwargs), list)
+
+    @property
+    def entry(self) -> Function:
+        return functools.wraps(super().entry)(functools.partial(self))
+
+    def _first_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return super().entry(*args, **kwargs)
 
 
 def _is_result(declared: Argument, value: Any) -> bool:
@@ -28,7 +58,7 @@ def _is_result(declared: Argument, value: Any) -> bool:
     return isinstance(value, Tensor)
 
 
-def _check_results(op: Operator, args: tuple[Any, ...], returned: Any) -> None:
+def _check_results(op: Operator, args: tuple[Any, ...], returned: Any, disjoint: bool) -> None:
     declared = op.schema.returns
     results = (returned,) if len(declared) == 1 else () if returned is None else returned
     fits = isinstance(results, (tuple, list)) and len(results) == len(declared)
@@ -51,6 +81,12 @@ def _check_results(op: Operator, args: tuple[Any, ...], returned: Any) -> None:
                 f"{op.qualified_name}: the kernel returned an input or a view of one, which its "
                 "schema does not declare; return a clone"
             )
+    fresh = tree_leaves([x for each, x in zip(declared, results, strict=True) if not each.alias])
+    owners = [id(x._storage if disjoint else x) for x in fresh if isinstance(x, Tensor)]
+    if len(set(owners)) < len(owners):
+        raise RuntimeError(
+            f"{op.qualified_name}: two of the kernel's results share memory; return a clone"
+        )
 
 
 def calling(op: Operator, function: Function) -> Plan:
@@ -58,19 +94,22 @@ def calling(op: Operator, function: Function) -> Plan:
 
     def run(*args: Any) -> Any:
         positional, keywords = op.as_called(args, with_defaults=True)
-        returned = function(*positional, **keywords)
-        return tuple(returned) if returned.__class__ is list else returned
+        return _with_sequences(op, function(*positional, **keywords), tuple)
 
     return run
 
 
-def device_kernel(function: Function, takes_operator: bool = False) -> KernelPlanner:
+def device_kernel(
+    function: Function, takes_operator: bool = False, disjoint: bool = False
+) -> KernelPlanner:
+    """Run a function on a device. ``disjoint`` refuses results that are views of one tensor too."""
+
     def plan(op: Operator, args: tuple[Any, ...]) -> Plan:
         call = calling(op, (lambda *a, **k: function(op, *a, **k)) if takes_operator else function)
 
         def run(*args: Any) -> Any:
             returned = call(*args)
-            _check_results(op, args, returned)
+            _check_results(op, args, returned, disjoint)
             return returned
 
         return below_layers(run)
@@ -108,6 +147,43 @@ def autograd_kernel(backward: Function | None, setup_context: Function | None) -
     return plan
 
 
+def default_autograd(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+    """With no formula, run what would run if no gradient were wanted, and record what can be."""
+    if is_composite_view(op) or (op.decomposition and not has_library_kernel(op, args)):
+        return AUTOGRAD.planner(op, keys, args)
+    schema = op.schema
+    if len(schema.returns) > len(schema.written_results):
+        below = autograd_kernel(None, None)(op, keys, args)
+    else:
+        below = redispatch(op, keys, args)
+
+    def run(*args: Any) -> Any:
+        for tensor in tensors_in([args[position] for position in schema.written]):
+            check_writable(op.name, tensor, recording=False)
+            if edge_of(tensor):  # its history would no longer describe its value
+                raise RuntimeError(
+                    f"{op.qualified_name} has no derivative, and writes to a tensor that requires "
+                    "grad; use it under no_grad"
+                )
+        return below(*args)
+
+    return run if schema.written else below
+
+
+class AutogradByDevice:
+    """An operator's Autograd planner: that for the tensors' device, or else that for all."""
+
+    def __init__(self, default: Planner) -> None:
+        self._default = default
+        self.planners: dict[str, Planner] = {}
+
+    def __call__(self, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+        # An accelerator comes before the CPU, whose tensors may be only its scalars.
+        names = sorted({x.device.type for x in tensors_in(args)}, key=lambda x: (x == "cpu", x))
+        planner = self.planners.get(names[0]) or self.planners.get(ANY_DEVICE, self._default)
+        return planner(op, keys, args)
+
+
 def _record(
     op: Operator,
     backward: Function,
@@ -117,7 +193,7 @@ def _record(
     returned: Any,
 ) -> Any:
     positional, keywords = op.as_called(args, with_defaults=True)
-    ctx = FunctionCtx()
+    ctx, returned = FunctionCtx(), _with_sequences(op, returned, list)
     ctx.needs_input_grad = tree_map(lambda x: isinstance(x, Tensor) and x.requires_grad, positional)
     if setup_context is not None:
         extra = {"keyword_only_inputs": keywords} if keywords else {}
@@ -147,4 +223,4 @@ def _record(
         return flat + [None] * (len(edges) - len(flat))
 
     results = iter(record(name, ctx, tensors_in(args), edges, tree_leaves(returned), flat_backward))
-    return tree_map(lambda _: next(results), returned)
+    return _with_sequences(op, tree_map(lambda _: next(results), returned), tuple)

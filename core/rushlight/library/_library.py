@@ -7,11 +7,19 @@ from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
 from rushlight.dispatch import backend
-from rushlight.dispatch.keys import AUTOGRAD
+from rushlight.dispatch.keys import AUTOGRAD, Planner
 from rushlight.dispatch.operator import Operator, find, forget_plans, operators
 from rushlight.dispatch.plugins import entry_points
 from rushlight.dispatch.schema import Schema
-from rushlight.library._kernels import Function, autograd_kernel, calling, device_kernel
+from rushlight.library._kernels import (
+    AutogradByDevice,
+    Function,
+    ListOperator,
+    autograd_kernel,
+    calling,
+    default_autograd,
+    device_kernel,
+)
 from rushlight.ops import _namespaces
 from rushlight.tensors.devices import device
 from rushlight.tensors.runtime import device_types as loaded_devices
@@ -33,7 +41,7 @@ def resolve(op: Any) -> Operator:
     return found
 
 
-def _device_type(key: str) -> str:
+def _device_type(key: str, prefix: str = "") -> str:
     """PyTorch capitalises its devices' keys. Any other name is a plugin's, as it is spelled."""
     known = {
         *loaded_devices,
@@ -42,12 +50,13 @@ def _device_type(key: str) -> str:
         "cuda",
         "meta",
     }
-    for name in (key, key.lower()):
+    for name in (key.removeprefix(prefix), key.removeprefix(prefix).lower()):
         if name in known:
             return name
     raise ValueError(
         f"{key!r} is not a dispatch key: use Autograd, CompositeImplicitAutograd, "
-        f"CompositeExplicitAutograd or a device, one of {', '.join(sorted(known))}"
+        "CompositeExplicitAutograd, or a device with or without Autograd before it; "
+        f"the devices are {', '.join(sorted(known))}"
     )
 
 
@@ -77,9 +86,8 @@ class Library:
             raise RuntimeError("define: an 'IMPL' library cannot define operators")
         parsed = Schema(f"{self.ns}::{schema.strip().removeprefix(self.ns + '::')}")
         parsed.validate()
-        op = Operator(parsed)
-        if not parsed.written:
-            op.kernels[AUTOGRAD] = _NO_FORMULA
+        op = (ListOperator if any(each.is_list for each in parsed.returns) else Operator)(parsed)
+        op.kernels[AUTOGRAD] = default_autograd
         self._undo += [lambda: _namespaces.refresh(op), lambda: operators.pop(op.qualified_name)]
         _namespaces.refresh(op)
         return op.qualified_name.partition(".")[2]
@@ -91,6 +99,7 @@ class Library:
 
         The key is a device, "CompositeExplicitAutograd" for all devices, "Autograd", or
         "CompositeImplicitAutograd", the default, for a function to be differentiated through.
+        A key such as "AutogradCPU" takes the place of "Autograd" on that device.
         """
         if not callable(fn):
             raise TypeError(f"impl: expected a function, got {type(fn).__name__}")
@@ -100,12 +109,9 @@ class Library:
         key = dispatch_key or self.dispatch_key or "CompositeImplicitAutograd"
         if key == "CompositeImplicitAutograd":
             self._put(op, vars(op), "decomposition", calling(op, fn), allow_override)
-            if op.kernels.get(AUTOGRAD) is _NO_FORMULA:
-                self._put(op, op.kernels, AUTOGRAD, AUTOGRAD.planner, True)
-        elif key == "Autograd":
-            self._put(
-                op, op.kernels, AUTOGRAD, lambda op, keys, args: calling(op, fn), allow_override
-            )
+        elif key.startswith("Autograd"):
+            name = backend.ANY_DEVICE if key == "Autograd" else _device_type(key, "Autograd")
+            self._put_autograd(op, name, lambda op, keys, args: calling(op, fn), allow_override)
         else:
             name = backend.ANY_DEVICE if key == "CompositeExplicitAutograd" else _device_type(key)
             self._put(op, op.library_kernels, name, device_kernel(fn), allow_override)
@@ -119,11 +125,17 @@ class Library:
         name = _device_type(dispatch_key or self.dispatch_key)
         self._put("the fallback", backend.library_fallbacks, name, device_kernel(fn, True), False)
 
+    def _put_autograd(self, op: Operator, name: str, planner: Planner, override: bool) -> None:
+        chooser = op.kernels.get(AUTOGRAD, AUTOGRAD.planner)
+        if not isinstance(chooser, AutogradByDevice):
+            chooser = op.kernels[AUTOGRAD] = AutogradByDevice(chooser)
+        self._put(f"the Autograd key of {op}", chooser.planners, name, planner, override)
+
     def _put(
         self, owner: object, table: MutableMapping[Any, Any], key: Any, value: Any, override: bool
     ) -> None:
         old = table.get(key, _ABSENT)
-        if old not in (_ABSENT, None, _NO_FORMULA) and not override:
+        if old not in (_ABSENT, None) and not override:
             raise RuntimeError(f"{owner} has a kernel for {key} already; pass allow_override=True")
         table[key] = value
         self._undo.append(lambda: table.pop(key) if old is _ABSENT else table.update({key: old}))
@@ -136,9 +148,6 @@ class Library:
         if _defined.get(self.ns) is self:
             del _defined[self.ns]
         forget_plans()
-
-
-_NO_FORMULA = autograd_kernel(None, None)
 
 
 def _library_for(name: str, lib: Library | None, kind: str) -> Library:
@@ -182,7 +191,7 @@ def register_kernel(
     def register(function: Function) -> None:
         for name in names:
             (lib or _PERMANENT)._put(
-                found, found.library_kernels, name, device_kernel(function), True
+                found, found.library_kernels, name, device_kernel(function, disjoint=True), True
             )
 
     return _now_or_later(register, func)
@@ -232,8 +241,8 @@ def register_autograd(
         raise NotImplementedError(
             f"register_autograd: {found.qualified_name} has a keyword-only tensor"
         )
-    (lib or _PERMANENT)._put(
-        found, found.kernels, AUTOGRAD, autograd_kernel(backward, setup_context), True
+    (lib or _PERMANENT)._put_autograd(
+        found, backend.ANY_DEVICE, autograd_kernel(backward, setup_context), True
     )
 
 
