@@ -17,10 +17,11 @@ demo: $(VENV)/.examples
 
 test: $(VENV)/.test
 	$(PYTEST) --no-plans $(COMPUTING) -k 'not meta-'
-	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) -k 'cpu_llvm or loops or cpu-prims'
-	$(PYTEST)
+	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) --ignore tests/peer -k 'cpu_llvm or loops or cpu-prims'
+	$(PYTEST) --ignore tests/peer
 
 parity: $(VENV)/.parity
+	$(PYTEST) tests/peer
 	$(BIN)/python checks/parity.py --groups core,nn --least 0.92
 
 lint: $(VENV)/.lint

@@ -90,8 +90,27 @@ if _typing.TYPE_CHECKING:
     from rushlight.func import vmap
 
 # Loaded on first use: submodules, and names that live in one.
-_SUBMODULES = ("_C", "func", "library", "nn", "optim", "overrides", "plugin", "testing", "utils")
-_BORROWED = {"vmap": "func", "set_printoptions": "_printing", "summary": "_summary"}
+_SUBMODULES = (
+    *("_C", "amp", "distributions", "func", "hub", "library", "multiprocessing", "nn", "optim"),
+    *("overrides", "plugin", "serialization", "storage", "testing", "utils"),
+)
+_LENDERS = {
+    "_printing": "set_printoptions",
+    "_summary": "summary",
+    "amp": "GradScaler autocast",
+    "amp._state": (
+        "clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype "
+        "is_autocast_cache_enabled is_autocast_cpu_enabled is_autocast_enabled "
+        "set_autocast_cache_enabled set_autocast_dtype set_autocast_enabled"
+    ),
+    "func": "vmap",
+    "serialization": "load save",
+    "storage": (
+        "BFloat16Storage BoolStorage ByteStorage CharStorage DoubleStorage FloatStorage "
+        "HalfStorage IntStorage LongStorage ShortStorage Storage TypedStorage is_storage"
+    ),
+}
+_BORROWED = {name: module for module, names in _LENDERS.items() for name in names.split()}
 
 
 def _load(name: str) -> _typing.Any:

@@ -3,7 +3,10 @@
 import importlib
 from types import ModuleType
 
-_SUBMODULES = ("_python_dispatch", "_pytree", "checkpoint", "cpp_extension", "hooks", "dlpack")
+_SUBMODULES = (
+    *("_python_dispatch", "_pytree", "checkpoint", "cpp_extension", "data", "dlpack", "hooks"),
+    *("model_zoo", "tensorboard"),
+)
 
 
 def __getattr__(name: str) -> ModuleType:
