@@ -68,4 +68,5 @@ def _narrow_float16(value: Value) -> Value:
     # Adding one half leaves a subnormal's ten bits, rounded, at the bottom of the sum.
     subnormal = (size + 0.5).bitcast(U32) - 0x3F000000
     finite = b.select(size < 2.0**-14, subnormal, b.minimum(normal, 0x7C00))
-    return b.select(size.ne(size), 0x7E00, finite) | (value.bitcast(U32) >> 16) & 0x8000
+    nan = (bits >> 13) & 0x3FF | 0x7E00  # quiet, with its payload, as the hardware leaves it
+    return b.select(size.ne(size), nan, finite) | (value.bitcast(U32) >> 16) & 0x8000
