@@ -39,6 +39,7 @@ DispatchKeySet = frozenset[DispatchKey]
 OBSERVE = DispatchKey("Observe", 120)  # while trace_dispatch is on
 TORCH_FUNCTION = DispatchKey("TorchFunction", 110)  # on subclasses with __torch_function__
 BATCHED = DispatchKey("Batched", 100)  # on every tensor that a function transform wraps
+AUTOCAST = DispatchKey("Autocast", 90)  # within autocast
 INFERENCE = DispatchKey("Inference", 75)  # within inference_mode
 AUTOGRAD = DispatchKey("Autograd", 70)  # on tensors that may need a gradient
 AD_INPLACE_OR_VIEW = DispatchKey("ADInplaceOrView", 60)

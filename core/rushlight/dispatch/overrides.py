@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
+from rushlight.dispatch import autocast
 from rushlight.dispatch.keys import TORCH_FUNCTION, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator
 from rushlight.dispatch.state import local, using
@@ -83,6 +84,7 @@ def overridable(function: _Function, positional: Callable[..., Any] | None = Non
 
     ``positional`` may be a quicker way to the same thing, for calls with no keywords.
     """
+    function = autocast.applied_to(function)
     direct = positional or function
 
     @functools.wraps(function)

@@ -7,43 +7,59 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rushlight.dispatch import keys
 from rushlight.dispatch.keys import DispatchKeySet, Plan
 
+if TYPE_CHECKING:
+    from rushlight.tensors.dtypes import dtype
+
+#: The device types that autocast is on for, each with the dtype that it lowers to.
+Casts = frozenset[tuple[str, "dtype"]]
+
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Keys added to and taken from every call, and the grad mode. Equal states are one object."""
+    """Keys added to and taken from every call, and the modes. Equal states are one object."""
 
     included: DispatchKeySet
     excluded: DispatchKeySet
     grad_enabled: bool
+    casts: Casts
 
     def including(self, more: DispatchKeySet) -> State:
-        return _state(self.included | more, self.excluded, self.grad_enabled)
+        return _state(self.included | more, self.excluded, self.grad_enabled, self.casts)
 
     def without(self, fewer: DispatchKeySet) -> State:
-        return _state(self.included - fewer, self.excluded, self.grad_enabled)
+        return _state(self.included - fewer, self.excluded, self.grad_enabled, self.casts)
 
     def excluding(self, more: DispatchKeySet) -> State:
-        return _state(self.included, self.excluded | more, self.grad_enabled)
+        return _state(self.included, self.excluded | more, self.grad_enabled, self.casts)
+
+    def casting(self, casts: Casts) -> State:
+        return _state(self.included, self.excluded, self.grad_enabled, casts)
+
+    @functools.cached_property
+    def uncast(self) -> State:
+        """This state as it would be outside autocast."""
+        return self.without(frozenset({keys.AUTOCAST})).casting(frozenset())
 
     @functools.cached_property
     def with_grad(self) -> tuple[State, State]:
         """This state with grad mode off, and with it on."""
-        off, on = (_state(self.included, self.excluded, mode) for mode in (False, True))
+        off, on = (_state(self.included, self.excluded, mode, self.casts) for mode in (False, True))
         return off, on
 
     @functools.cached_property
     def for_backward(self) -> tuple[State, State]:
-        """As ``with_grad``, for gradient formulas, which no subclass may take over."""
-        return self.excluding(frozenset({keys.TORCH_FUNCTION})).with_grad
+        """As ``with_grad``, for gradient formulas: nothing is cast, and no subclass takes over."""
+        return self.excluding(frozenset({keys.TORCH_FUNCTION})).casting(frozenset()).with_grad
 
 
 _state = functools.cache(State)
-DEFAULT = _state(frozenset({keys.AD_INPLACE_OR_VIEW, keys.BACKEND_SELECT}), frozenset(), True)
+_ALWAYS = frozenset({keys.AD_INPLACE_OR_VIEW, keys.BACKEND_SELECT})
+DEFAULT = _state(_ALWAYS, frozenset(), True, frozenset())
 
 
 class _Local(threading.local):

@@ -10,7 +10,7 @@ from typing import Any
 from rushlight.dispatch.operator import Operator, tensors_in
 from rushlight.dispatch.overrides import overridable
 from rushlight.dispatch.schema import ArgumentError
-from rushlight.dispatch.state import local
+from rushlight.dispatch.state import local, using
 from rushlight.loops.iteration import check_distinct_elements, overlaps
 from rushlight.ops import _declare
 from rushlight.tensors import dtypes, strides
@@ -126,7 +126,8 @@ def _with_out(name: str, inner: Form, takes_options: bool) -> Form:
                 k: v for k, v in kwargs.items() if v is not None
             }
         requires_grad = kwargs.pop("requires_grad", False) if takes_options else False
-        returned = inner(*args, **kwargs)
+        with using(local.state.uncast):  # out= fixes the dtype
+            returned = inner(*args, **kwargs)
         results = returned if isinstance(returned, tuple) else (returned,)
         if len(results) != len(targets) or not isinstance(results[0], Tensor):
             raise ArgumentError(f"{name}(): out does not match the results")
