@@ -49,6 +49,12 @@ from rushlight.tensors.dtypes import (
     complex128,
     dtype,
     finfo,
+    float4_e2m1fn_x2,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -60,10 +66,13 @@ from rushlight.tensors.dtypes import (
     int64,
     promote_types,
     uint8,
+    uint16,
+    uint32,
+    uint64,
 )
 from rushlight.tensors.dtypes import bool_ as bool
 from rushlight.tensors.runtime import OutOfMemoryError
-from rushlight.tensors.storage import Storage as UntypedStorage
+from rushlight.tensors.storage import UntypedStorage
 from rushlight.tensors.strides import (
     Size,
     channels_last,

@@ -17,7 +17,7 @@ from rushlight.tensors import host
 from rushlight.tensors.devices import CPU, device
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
-from rushlight.tensors.storage import Storage
+from rushlight.tensors.storage import Storage, borrow
 from rushlight.tensors.tensor import Tensor, allocator, assemble
 
 
@@ -40,7 +40,7 @@ class _Mirror:
             start -= start % 16  # so that every dtype's offset stays whole
             data = np.empty(stop - start, np.uint8)
             device_types[storage.device.type].runtime.download(storage.buffer, start, data)
-            self._copies[storage] = start, data, Storage(data.data, data.size, CPU)
+            self._copies[storage] = start, data, borrow(data.data)
 
     def of(self, tensor: Tensor) -> Tensor:
         impl = tensor._impl

@@ -60,6 +60,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     special_functions,
     stacking,
     statistics,
+    storages,
     subclasses,
     subscripts,
     trigonometry,

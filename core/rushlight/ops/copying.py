@@ -7,18 +7,12 @@ from typing import Any
 
 from rushlight.autograd._node import attributes, detached
 from rushlight.dispatch.keys import PYTHON
+from rushlight.ops.storages import over
 from rushlight.ops.subclasses import _make_wrapper_subclass
 from rushlight.tensors import dtypes
-from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.strides import Shape
-from rushlight.tensors.tensor import Tensor, assemble, method
-
-
-def _flat(storage: Storage, dtype: dtypes.dtype) -> Tensor:
-    return assemble(
-        TensorImpl.dense((storage.nbytes() // dtype.itemsize,), dtype, storage.device), storage
-    )
+from rushlight.tensors.tensor import Tensor, method
 
 
 def _rebuild_v1(
@@ -31,8 +25,7 @@ def _rebuild_v1(
     requires_grad: bool,
 ) -> Tensor:
     """Pickles name this function, so it must stay here, and keep reading what they hold."""
-    checked = _flat(storage, dtype).as_strided(shape, strides, offset)
-    return Tensor._make_subclass(kind, checked, requires_grad)
+    return Tensor._make_subclass(kind, over(storage, dtype, offset, shape, strides), requires_grad)
 
 
 def _parts(self: Tensor, storage: Storage) -> tuple[Any, ...]:
@@ -78,7 +71,7 @@ def _without_attributes(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if id(storage) not in memo:
         # Copied on its device, in the widest words that make up the whole of it.
         words = dtypes.int32 if storage.nbytes() % 4 == 0 else self.dtype
-        memo[id(storage)] = _flat(storage, words).clone().untyped_storage()
+        memo[id(storage)] = over(storage, words).clone().untyped_storage()
         memo.setdefault(id(memo), []).append(storage)
     return _rebuild_v1(*_parts(self, memo[id(storage)]))
 

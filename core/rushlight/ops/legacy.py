@@ -8,7 +8,9 @@ import numpy as np
 
 from rushlight.ops._declare import function
 from rushlight.ops.creation import as_tensor, empty, tensor
+from rushlight.ops.storages import over
 from rushlight.tensors import devices, dtypes, host, strides
+from rushlight.tensors.storage import Storage
 from rushlight.tensors.tensor import Tensor, assemble, extend, method
 
 
@@ -20,6 +22,8 @@ def construct(args: tuple[Any, ...], dtype: dtypes.dtype, device: Any) -> Tensor
                 f"expected a tensor of {dtype}, got {args[0].dtype}; convert it with to()"
             )
         return args[0].to(device)[...]
+    if len(args) == 1 and hasattr(args[0], "untyped"):  # a storage of either kind
+        return empty(0, dtype=dtype, device=device).set_(args[0])
     if len(args) == 1 and not isinstance(args[0], (int, float, strides.Size)):
         return tensor(args[0], dtype=dtype, device=device)
     size = args[0] if len(args) == 1 and isinstance(args[0], strides.Size) else args or (0,)
@@ -118,6 +122,10 @@ def asarray(
         source = obj.detach() if requires_grad is False and obj.requires_grad else obj
     elif isinstance(obj, np.ndarray):
         source = as_tensor(obj, device=devices.CPU)
+    elif isinstance(obj, Storage):
+        source = over(obj, dtype or dtypes.get_default_dtype())
+        if source.nbytes != obj.nbytes():
+            raise ValueError(f"asarray: {obj.nbytes()} bytes are no whole number of {source.dtype}")
     elif isinstance(obj, (bytes, bytearray, memoryview)):
         source = frombuffer(obj, dtype=dtype or dtypes.get_default_dtype())
     if source is None:

@@ -28,16 +28,18 @@ class dtype:
         self._name, self._category, self.itemsize = name, category, itemsize
         self.is_floating_point = category is Category.FLOAT
         self.is_complex = category is Category.COMPLEX
-        self.is_signed = name not in ("bool", "uint8")
+        self.is_signed = not name.startswith(("bool", "uint", "float8_e8m0"))
         BY_NAME[name] = self
 
     @functools.cached_property
     def _numpy(self) -> np.dtype[Any]:
-        if self._name != "bfloat16":
+        if self is float4_e2m1fn_x2:
+            raise TypeError(f"NumPy has no dtype like {self}")
+        if not self._name.startswith(("bfloat", "float8")):
             return np.dtype(self._name)
         import ml_dtypes  # only now, since it takes longer to import than all the rest
 
-        found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self._name))
         return found
 
     def __repr__(self) -> str:
@@ -62,9 +64,32 @@ float64 = dtype("float64", Category.FLOAT, 8)
 complex64 = dtype("complex64", Category.COMPLEX, 8)
 complex128 = dtype("complex128", Category.COMPLEX, 16)
 
+# Names that libraries and files use. No device computes with them.
+uint16 = dtype("uint16", Category.INTEGER, 2)
+uint32 = dtype("uint32", Category.INTEGER, 4)
+uint64 = dtype("uint64", Category.INTEGER, 8)
+float8_e4m3fn = dtype("float8_e4m3fn", Category.FLOAT, 1)
+float8_e4m3fnuz = dtype("float8_e4m3fnuz", Category.FLOAT, 1)
+float8_e5m2 = dtype("float8_e5m2", Category.FLOAT, 1)
+float8_e5m2fnuz = dtype("float8_e5m2fnuz", Category.FLOAT, 1)
+float8_e8m0fnu = dtype("float8_e8m0fnu", Category.FLOAT, 1)
+float4_e2m1fn_x2 = dtype("float4_e2m1fn_x2", Category.FLOAT, 1)  # two numbers to an element
+
 REAL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 
-_FRACTION_BITS = {bfloat16: 7, float16: 10, float32: 23, float64: 52}
+_PROMOTED = frozenset({*REAL, complex64, complex128})
+# The bits of the fraction, the exponent of the least normal number, and the greatest number.
+_FORMATS = {
+    float8_e4m3fn: (3, -6, 448.0),
+    float8_e4m3fnuz: (3, -7, 240.0),
+    float8_e5m2: (2, -14, 57344.0),
+    float8_e5m2fnuz: (2, -15, 57344.0),
+    float8_e8m0fnu: (0, -127, 2.0**127),
+    float16: (10, -14, 65504.0),
+    bfloat16: (7, -126, (2 - 2**-7) * 2.0**127),
+    float32: (23, -126, (2 - 2**-23) * 2.0**127),
+    float64: (52, -1022, (2 - 2**-52) * 2.0**1023),
+}
 _default = float32
 
 
@@ -92,6 +117,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype that is as large as both, and of as high a category."""
     if type1 is type2:
         return type1
+    if type1 not in _PROMOTED or type2 not in _PROMOTED:
+        raise RuntimeError(f"promote_types: {type1} and {type2} have no common dtype")
     low, high = sorted((type1, type2), key=lambda each: (each._category, each.itemsize))
     if low is float64 and high is complex64:
         return complex128
@@ -125,12 +152,12 @@ class finfo:
         if not isinstance(type, dtype) or type._category < Category.FLOAT:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type}; try iinfo")
         real = {complex64: float32, complex128: float64}.get(type, type)
-        self.dtype, self.bits, fraction = real._name, 8 * real.itemsize, _FRACTION_BITS[real]
-        top = 2 ** (self.bits - fraction - 2) - 1  # the greatest exponent
-        self.eps = 2.0**-fraction
-        self.max = (2 - self.eps) * 2.0**top
-        self.min = -self.max
-        self.tiny = self.smallest_normal = 2.0 ** (1 - top)
+        if real not in _FORMATS:
+            raise NotImplementedError(f"finfo: an element of {real} is not one number")
+        fraction, least, self.max = _FORMATS[real]
+        self.dtype, self.bits, self.eps = real._name, 8 * real.itemsize, 2.0**-fraction
+        self.tiny = self.smallest_normal = 2.0**least
+        self.min = -self.max if real.is_signed else self.tiny
         self.resolution = 10.0 ** -int(-math.log10(self.eps))
 
 

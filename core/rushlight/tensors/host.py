@@ -12,7 +12,7 @@ from rushlight.tensors import dtypes, strides
 from rushlight.tensors.devices import CPU, device
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
-from rushlight.tensors.storage import BorrowedStorage
+from rushlight.tensors.storage import borrow
 from rushlight.tensors.tensor import Tensor, allocator, assemble
 
 
@@ -28,7 +28,7 @@ def dtype_of(array: NDArray[Any]) -> dtypes.dtype:
 @functools.lru_cache(maxsize=64)
 def _dtype_like(theirs: np.dtype[Any]) -> dtypes.dtype:
     if theirs.name not in dtypes.BY_NAME:
-        known = ", ".join(dtypes.BY_NAME)
+        known = ", ".join([each._name for each in dtypes.REAL])
         raise TypeError(f"cannot convert an array of {theirs}; the dtypes are {known}")
     return dtypes.BY_NAME[theirs.name]
 
@@ -51,7 +51,7 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
         steps = tuple([step // dtype.itemsize for step in array.strides])
         length = strides.span(shape, steps)
         flat = np.lib.stride_tricks.as_strided(array, (length,), (dtype.itemsize,))
-    storage = BorrowedStorage(flat.view(np.uint8).data, flat.nbytes, CPU)
+    storage = borrow(flat.view(np.uint8).data)
     return assemble(TensorImpl.of(shape, steps, dtype, CPU, device_types["cpu"].keys), storage)
 
 
