@@ -26,22 +26,27 @@ class RemovableHandle:
 
     def __init__(self, hooks_dict: Any, *, extra_dict: Any = None) -> None:
         extra = [extra_dict] if isinstance(extra_dict, dict) else extra_dict or []
-        self.id = next(_ids)
-        self._tables = [weakref.ref(table) for table in (hooks_dict, *extra)]
+        # An unpickled table holds ids that another process gave out.
+        self.id = next(key for key in _ids if key not in hooks_dict)
+        self.hooks_dict_ref = weakref.ref(hooks_dict)
+        self.extra_dict_ref = tuple(map(weakref.ref, extra))
 
     def remove(self) -> None:
         """Remove the hook, if it is still there."""
-        for reference in self._tables:
+        for reference in (self.hooks_dict_ref, *self.extra_dict_ref):
             if (table := reference()) is not None:
                 table.pop(self.id, None)
 
-    def __getstate__(self) -> tuple[int, list[Any]]:
-        tables = [reference() for reference in self._tables]
-        return self.id, [table for table in tables if table is not None]
+    def __getstate__(self) -> tuple[Any, int, tuple[Any, ...]]:
+        """Laid out as in PyTorch, since a pickled module may hold handles."""
+        extra = [table for each in self.extra_dict_ref if (table := each()) is not None]
+        return self.hooks_dict_ref(), self.id, tuple(extra)
 
-    def __setstate__(self, state: tuple[int, list[Any]]) -> None:
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
         global _ids
-        self.id, self._tables = state[0], [weakref.ref(table) for table in state[1]]
+        table, self.id, extra = (*state, None)[:3]
+        self.hooks_dict_ref = weakref.ref(OrderedDict() if table is None else table)
+        self.extra_dict_ref = tuple(map(weakref.ref, extra or ()))
         _ids = itertools.count(max(next(_ids), self.id + 1))  # it may be from another process
 
     def __enter__(self) -> Self:
@@ -51,10 +56,12 @@ class RemovableHandle:
         self.remove()
 
 
-def register(name: str, table: Table, hook: Callable[..., Any]) -> RemovableHandle:
+def register(
+    name: str, table: Table, hook: Callable[..., Any], extra: Any = None
+) -> RemovableHandle:
     if not callable(hook):
         raise TypeError(f"{name}: the hook must be callable, got {type(hook).__name__}")
-    handle = RemovableHandle(table)
+    handle = RemovableHandle(table, extra_dict=extra)
     table[handle.id] = hook
     return handle
 

@@ -12,6 +12,7 @@ from rushlight.autograd._node import (
     AccumulateGrad,
     Edge,
     Node,
+    adopt_value,
     attach,
     detached,
     hooks_of,
@@ -20,6 +21,7 @@ from rushlight.autograd._node import (
     untracked,
 )
 from rushlight.autograd._views import edge_of
+from rushlight.dispatch.keys import PYTHON
 from rushlight.tensors.tensor import Tensor, method
 
 
@@ -111,8 +113,9 @@ def grad(self: Tensor) -> Tensor | None:
 def _set_data(self: Tensor, source: Tensor) -> None:
     if not isinstance(source, Tensor):
         raise TypeError(f"data must be a tensor, got {type(source).__name__}")
-    edge, old, storage = edge_of(self), self._impl, source.untyped_storage()
-    impl = untracked(source._impl)
+    edge, old, impl = edge_of(self), self._impl, untracked(source._impl)
+    is_same_wrapper = PYTHON in impl.keys and type(source) is type(self)
+    storage = source._storage if is_same_wrapper else source.untyped_storage()
     if edge is not None and not impl.dtype.is_floating_point:
         raise RuntimeError(f"the data of a tensor that requires grad cannot be {impl.dtype}")
     changes = (impl.shape, impl.dtype, impl.device) != (old.shape, old.dtype, old.device)
@@ -121,6 +124,8 @@ def _set_data(self: Tensor, source: Tensor) -> None:
     impl = impl.with_keys(impl.keys | self._class_keys)
     self._impl = impl if edge is None else tracked(impl)
     self._storage, self._offset, self._view = storage, source._offset, None
+    if is_same_wrapper:
+        adopt_value(self, source)
     if self._counter is not UNVERSIONED:
         self._counter = self._counter.copy()  # its old views no longer show its memory
     if changes:  # the graphs recorded so far are for another tensor

@@ -196,13 +196,18 @@ def twin(tensor: Tensor, impl: TensorImpl) -> Tensor:
     """Another object for the same value, with no history, that can stand in for the tensor."""
     if PYTHON not in impl.keys:
         return assemble(impl, tensor._storage, tensor._offset, tensor._counter)
-    # The value of a subclass with __torch_dispatch__ may be in its attributes.
     other = assemble(impl, tensor._storage, tensor._offset, tensor._counter, type(tensor))
-    for name, value in object.__getstate__(tensor)[1].items():  # type: ignore[index]
-        if name not in Tensor.__slots__:
-            setattr(other, name, value)
-    other.__dict__.update(attributes(tensor))
+    adopt_value(other, tensor)
     return other
+
+
+def adopt_value(tensor: Tensor, source: Tensor) -> None:
+    """Copy the attributes of a subclass with ``__torch_dispatch__``, where its value may be."""
+    for name, value in object.__getstate__(source)[1].items():  # type: ignore[index]
+        if name not in Tensor.__slots__:
+            setattr(tensor, name, value)
+    roles = ("_is_param", "_is_buffer")  # these mark an object, and not its value
+    vars(tensor).update({k: v for k, v in attributes(source).items() if k not in roles})
 
 
 def attributes(tensor: Tensor) -> dict[str, Any]:

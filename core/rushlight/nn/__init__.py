@@ -3,11 +3,14 @@
 from rushlight.nn import functional, init, modules, parameter, utils
 from rushlight.nn.functional._linear_loss import LinearCrossEntropyOptions
 from rushlight.nn.modules import *  # noqa: F403
-from rushlight.nn.parameter import Parameter
+from rushlight.nn.parameter import Buffer, Parameter, UninitializedBuffer, UninitializedParameter
 
 __all__ = [
+    "Buffer",
     "LinearCrossEntropyOptions",
     "Parameter",
+    "UninitializedBuffer",
+    "UninitializedParameter",
     "functional",
     "init",
     "modules",

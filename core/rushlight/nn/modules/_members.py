@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable, Iterator
 from typing import Any, Self, TypeVar
 
 _Value = TypeVar("_Value")
@@ -88,3 +89,12 @@ def drop_copies(attributes: dict[str, Any], *tables: str) -> None:
         for name, value in attributes.get(table, {}).items():
             if name in attributes and attributes[name] is value:
                 del attributes[name]
+
+
+def distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """The pairs whose member is not None and has not come before."""
+    seen: dict[int, object] = {id(None): None}  # holding the members keeps their ids their own
+    for name, member in named:
+        if id(member) not in seen:
+            seen[id(member)] = member
+            yield name, member

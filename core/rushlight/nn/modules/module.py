@@ -2,43 +2,109 @@
 
 from __future__ import annotations
 
+import inspect
 import textwrap
-import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
 
-import rushlight
-from rushlight.nn.modules._members import Members, drop_copies
-from rushlight.nn.parameter import Parameter
-from rushlight.ops.conversion import parse_to
+from rushlight.autograd._hooks import RemovableHandle, Table, register
+from rushlight.nn.modules._conversion import Converting
+from rushlight.nn.modules._hooks import (  # noqa: F401 (libraries find the private names here)
+    Calling,
+    Hook,
+    _global_backward_hooks,
+    _global_backward_pre_hooks,
+    _global_forward_hooks,
+    _global_forward_hooks_always_called,
+    _global_forward_hooks_with_kwargs,
+    _global_forward_pre_hooks,
+    _has_any_global_hook,
+    _WrappedHook,
+    register_module_backward_hook,
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+    register_module_full_backward_hook,
+    register_module_full_backward_pre_hook,
+)
+from rushlight.nn.modules._members import Members, distinct, drop_copies
+from rushlight.nn.modules._state import (  # noqa: F401
+    _EXTRA_STATE_KEY_SUFFIX,
+    Saving,
+    _IncompatibleKeys,
+)
+from rushlight.nn.parameter import Buffer, Parameter
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["Module"]
-
-_Module = TypeVar("_Module", bound="Module")
+__all__ = [
+    "Module",
+    "register_module_backward_hook",
+    "register_module_buffer_registration_hook",
+    "register_module_forward_hook",
+    "register_module_forward_pre_hook",
+    "register_module_full_backward_hook",
+    "register_module_full_backward_pre_hook",
+    "register_module_module_registration_hook",
+    "register_module_parameter_registration_hook",
+]
 
 #: The dictionaries that hold a module's members, and what each may hold besides None.
 #: ``_modules`` joins them below, once its class exists.
 _TABLES: dict[str, type] = {"_parameters": Parameter, "_buffers": Tensor}
+_HOOK_TABLES = (
+    *("_forward_pre_hooks", "_forward_pre_hooks_with_kwargs", "_forward_hooks"),
+    *("_forward_hooks_with_kwargs", "_forward_hooks_always_called"),
+    *("_backward_pre_hooks", "_backward_hooks", "_state_dict_pre_hooks", "_state_dict_hooks"),
+    *("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
+)
+
+_global_parameter_registration_hooks: Table = OrderedDict()
+_global_buffer_registration_hooks: Table = OrderedDict()
+_global_module_registration_hooks: Table = OrderedDict()
 
 
-class _IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
+def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call ``hook(module, name, param)`` as any module gains one. It may return a substitute."""
+    hooks = _global_parameter_registration_hooks
+    return register("register_module_parameter_registration_hook", hooks, hook)
 
-    def __repr__(self) -> str:
-        if not self.missing_keys and not self.unexpected_keys:
-            return "<All keys matched successfully>"
-        missing, unexpected = self
-        return f"_IncompatibleKeys(missing_keys={missing}, unexpected_keys={unexpected})"
+
+def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call ``hook(module, name, buffer)`` as any module gains one. It may return a substitute."""
+    hooks = _global_buffer_registration_hooks
+    return register("register_module_buffer_registration_hook", hooks, hook)
+
+
+def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call ``hook(module, name, child)`` as any module gains one. It may return a substitute."""
+    hooks = _global_module_registration_hooks
+    return register("register_module_module_registration_hook", hooks, hook)
+
+
+def _admitted(hooks: Table, module: Module, name: str, member: Any) -> Any:
+    for hook in list(hooks.values()):
+        if (substitute := hook(module, name, member)) is not None:
+            member = substitute
+    return member
+
+
+def _initial_attributes() -> dict[str, Any]:
+    """What a module holds besides its members, under the keys that PyTorch's pickles have."""
+    plain = {"training": True, "_non_persistent_buffers_set": set(), "_is_full_backward_hook": None}
+    return plain | {name: OrderedDict() for name in _HOOK_TABLES}
+
+
+def _addindent(s_: str, numSpaces: int) -> str:
+    """Indent every line but the first. The ``__repr__`` of many a subclass borrows this."""
+    first, newline, rest = s_.partition("\n")
+    return first + newline + textwrap.indent(rest, " " * numSpaces)
 
 
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class Module:
+class Module(Calling, Converting, Saving):
     """The base of every layer and model.
 
     A subclass calls ``super().__init__()``, assigns its parameters and submodules to attributes,
@@ -46,25 +112,26 @@ class Module:
     """
 
     training: bool
-    _parameters: dict[str, Parameter | None]
-    _buffers: dict[str, Tensor | None]
-    _modules: dict[str, Module | None]
-    _non_persistent_buffers_set: set[str]
-    #: Saved with the state, so that a class can tell which layout of it is being loaded.
-    _version = 1
+    dump_patches = False
+    #: Whether ``__init__`` goes on to the bases that follow Module, with its arguments.
+    call_super_init = False
 
-    def __init__(self) -> None:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(
+                f"{type(self).__name__}.__init__ got arguments that it does not take: "
+                + ", ".join([*map(repr, args), *kwargs])
+            )
         for table in _TABLES:
             Members.install(self, table)
-        vars(self).update(training=True, _non_persistent_buffers_set=set())
+        vars(self).update(_initial_attributes())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
 
     def _forward_unimplemented(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define forward")
 
     forward: Callable[..., Any] = _forward_unimplemented
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor | Any:
-        return self.forward(*args, **kwargs)
 
     # Members
 
@@ -73,12 +140,14 @@ class Module:
         self._check_member("_parameters", name, param)
         if param is not None and not param.is_leaf:
             raise ValueError(f"the parameter {name!r} has a history; compute it in forward instead")
+        if param is not None:
+            param = _admitted(_global_parameter_registration_hooks, self, name, param)
         self._parameters[name] = param
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module but is not trained; saved, if ``persistent``."""
         self._check_member("_buffers", name, tensor)
-        self._buffers[name] = tensor
+        self._buffers[name] = _admitted(_global_buffer_registration_hooks, self, name, tensor)
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
@@ -87,7 +156,7 @@ class Module:
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""
         self._check_member("_modules", name, module)
-        self._modules[name] = module
+        self._modules[name] = _admitted(_global_module_registration_hooks, self, name, module)
 
     def register_module(self, name: str, module: Module | None) -> None:
         """The same as ``add_module``."""
@@ -123,12 +192,14 @@ class Module:
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A parameter or a module becomes a member. Any other value keeps the name's kind."""
+        """A parameter, module or Buffer becomes a member. Other values keep the name's kind."""
         table = held_in = self._table_of(name)
         if isinstance(value, Parameter):
             table = "_parameters"
         elif isinstance(value, Module) and held_in != "_parameters":
             table = "_modules"
+        elif isinstance(value, Buffer) and held_in is None:
+            table = "_buffers"
         if table is None:
             if name in _TABLES:
                 drop_copies(vars(self), name)
@@ -142,8 +213,10 @@ class Module:
         vars(self).pop(name, None)
         if table == "_parameters":
             self.register_parameter(name, value)
+        elif table == "_buffers":
+            _assign_buffer(self, name, value)
         else:
-            vars(self)[table][name] = value
+            self._modules[name] = _admitted(_global_module_registration_hooks, self, name, value)
 
     def __delattr__(self, name: str) -> None:
         if table := self._table_of(name):
@@ -159,13 +232,14 @@ class Module:
     def __getstate__(self) -> dict[str, Any]:
         state = dict(vars(self))
         drop_copies(state, *_TABLES)
+        state.pop("_compiled_call_impl", None)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         drop_copies(vars(self), *_TABLES)
-        vars(self).update(state)
+        vars(self).update(_initial_attributes() | vars(self) | state)  # old pickles lack some
         for table in _TABLES:
-            if type(state.get(table)) is dict:  # a shallow copy goes on sharing the original's
+            if type(state.get(table)) in (dict, OrderedDict):  # a shallow copy goes on sharing
                 Members.install(self, table, state[table])
 
     # Walking the tree
@@ -182,9 +256,43 @@ class Module:
             module = child
         return module
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. With ``strict``, it must replace one."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(
+                f"set_submodule: expected a path and a Module, got {target!r} and "
+                f"{type(module).__name__}"
+            )
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            self.get_submodule(target)  # raises unless a module is there
+        setattr(parent, name, module)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if not isinstance(found := getattr(owner, name, None), Parameter):
+            raise AttributeError(
+                f"get_parameter({target!r}): {owner._get_name()} has no parameter {name!r}"
+            )
+        return found
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if name not in owner._buffers:
+            raise AttributeError(
+                f"get_buffer({target!r}): {owner._get_name()} has no buffer {name!r}"
+            )
+        buffer: Tensor = getattr(owner, name)
+        return buffer
+
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The direct submodules with their names, each once."""
-        return _distinct(self._modules.items())
+        return distinct(self._modules.items())
 
     def children(self) -> Iterator[Module]:
         """The direct submodules, each once."""
@@ -208,23 +316,31 @@ class Module:
         """This module and all below it, parents first."""
         return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
-    def _named_tensors(
-        self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
-        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        owners: Iterable[tuple[str, Module]] = [(prefix, self)]
+        if recurse:
+            owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
         found = (
             (_join(path, name), tensor)
             for path, module in owners
-            for name, tensor in getattr(module, table).items()
+            for name, tensor in get_members_fn(module)
             if tensor is not None
         )
-        return _distinct(found) if remove_duplicate else found
+        return distinct(found) if remove_duplicate else found
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their paths. By default a tied one comes once, under its first."""
-        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda m: m._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """Each parameter once: what an optimizer is given."""
@@ -234,7 +350,7 @@ class Module:
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their paths. By default a tied one comes once, under its first."""
-        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda m: m._buffers.items(), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """Each buffer once."""
@@ -279,184 +395,6 @@ class Module:
             else:
                 (gradient.detach_() if gradient.requires_grad else gradient).zero_()
 
-    # Devices and dtypes
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Put ``fn`` of each tensor in its place.
-
-        A parameter stays the same object, so that ties and optimizers still refer to it.
-        """
-        if recurse:
-            for child in self.children():
-                child._apply(fn)
-        with rushlight.no_grad():
-            for _, parameter in _distinct(self._parameters.items()):
-                data = fn(parameter)
-                gradient = parameter.grad
-                if gradient is not None:
-                    gradient.data = fn(gradient)
-                parameter.data = data
-        for name, buffer in self._buffers.items():
-            if buffer is not None:
-                vars(self).pop(name, None)  # a copy that came with another module's __dict__
-                self._buffers[name] = fn(buffer)
-        return self
-
-    def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Move or convert the parameters and buffers in place, given arguments as ``Tensor.to``.
-
-        A dtype applies to floating-point tensors only, and a memory format to 4-D and 5-D ones.
-        """
-        device, dtype, copy, format = parse_to(*args, **kwargs)
-        if copy:
-            raise RuntimeError("Module.to: copy is not accepted; use copy.deepcopy on the module")
-        if dtype is not None and not (dtype.is_floating_point or dtype.is_complex):
-            raise TypeError(f"Module.to: the dtype must be floating point or complex, got {dtype}")
-
-        def convert(tensor: Tensor) -> Tensor:
-            try:
-                return tensor.to(
-                    device,
-                    dtype if tensor.is_floating_point() or tensor.is_complex() else None,
-                    memory_format=format if tensor.ndim in (4, 5) else None,
-                )
-            except NotImplementedError as error:
-                if tensor.is_meta:
-                    raise NotImplementedError(f"Module.to: {error}; use to_empty") from None
-                raise
-
-        return _convert(self, convert)
-
-    def to_empty(self, *, device: rushlight.device | str | None, recurse: bool = True) -> Self:
-        """Give the parameters and buffers new, unset memory on a device: the way off meta."""
-        return _convert(self, lambda tensor: rushlight.empty_like(tensor, device=device), recurse)
-
-    def cpu(self) -> Self:
-        """Move the parameters and buffers to the CPU."""
-        return Module.to(self, "cpu")
-
-    def float(self) -> Self:
-        """Convert the floating-point parameters and buffers to float32."""
-        return _cast(self, rushlight.float32)
-
-    def double(self) -> Self:
-        """Convert the floating-point parameters and buffers to float64."""
-        return _cast(self, rushlight.float64)
-
-    def half(self) -> Self:
-        """Convert the floating-point parameters and buffers to float16."""
-        return _cast(self, rushlight.float16)
-
-    def bfloat16(self) -> Self:
-        """Convert the floating-point parameters and buffers to bfloat16."""
-        return _cast(self, rushlight.bfloat16)
-
-    # Saving and loading
-
-    def _own_state(self) -> dict[str, Tensor]:
-        return {
-            name: tensor
-            for name, tensor in (self._parameters | self._buffers).items()
-            if tensor is not None and name not in self._non_persistent_buffers_set
-        }
-
-    def state_dict(
-        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Any]:
-        """The parameters and persistent buffers by path, tied ones under each of their paths.
-
-        The tensors share the module's memory. They are detached, unless ``keep_vars``.
-        """
-        if destination is None:
-            destination = OrderedDict()
-            vars(destination)["_metadata"] = OrderedDict()
-        if hasattr(destination, "_metadata"):
-            destination._metadata[prefix[:-1]] = {"version": self._version}
-        self._save_to_state_dict(destination, prefix, keep_vars)
-        for name, child in self._modules.items():
-            if child is not None:
-                path = f"{prefix}{name}."
-                child.state_dict(destination=destination, prefix=path, keep_vars=keep_vars)
-        return destination
-
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        """Add this module's own tensors. A subclass may override it to save something else."""
-        for name, tensor in self._own_state().items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
-
-    def load_state_dict(
-        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
-    ) -> _IncompatibleKeys:
-        """Copy tensors into the parameters and buffers, and return the keys that did not match.
-
-        With ``strict``, such keys are an error. With ``assign``, the module takes the given tensors
-        themselves, with their devices and dtypes, in place of its own.
-        """
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: expected a mapping, got {type(state_dict).__name__}")
-        metadata = getattr(state_dict, "_metadata", {})
-        keys = _IncompatibleKeys([], [])
-        errors: list[str] = []
-
-        def load(module: Module, state: Mapping[str, Any], prefix: str) -> None:
-            own = {key: value for key, value in state.items() if key.startswith(prefix)}
-            notes = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
-            module._load_from_state_dict(own, prefix, notes, True, *keys, errors)
-            for name, child in module._modules.items():
-                if child is not None:
-                    load(child, own, f"{prefix}{name}.")
-
-        load(self, state_dict, "")
-        mismatches = [
-            f"{kind} key(s): {', '.join(map(repr, found))}"
-            for kind, found in zip(("Missing", "Unexpected"), keys, strict=True)
-            if strict and found
-        ]
-        if problems := mismatches + errors:
-            heading = f"load_state_dict: the state does not fit {self._get_name()}:"
-            raise RuntimeError("\n  ".join([heading, *problems]))
-        return keys
-
-    def _load_from_state_dict(
-        self,
-        state_dict: dict[str, Any],
-        prefix: str,
-        local_metadata: dict[str, Any],
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
-        """Load this module's own tensors. A subclass may override it to read an older layout."""
-        own, assign = self._own_state(), local_metadata.get("assign_to_params_buffers", False)
-        for name, tensor in own.items():
-            key = prefix + name
-            if key not in state_dict:
-                missing_keys += [key] if strict else []
-                continue
-            source = state_dict[key]
-            if not isinstance(source, Tensor):
-                error_msgs.append(f"{key} must be a tensor, got {type(source).__name__}")
-            elif source.shape != tensor.shape:
-                error_msgs.append(
-                    f"size mismatch for {key}: the state has shape {tuple(source.shape)}, "
-                    f"and the module {tuple(tensor.shape)}"
-                )
-            else:
-                try:
-                    if assign:
-                        setattr(self, name, _standing_for(tensor, source))
-                    else:
-                        _overwrite(key, tensor, source)
-                except (RuntimeError, TypeError) as error:
-                    error_msgs.append(f"{key} could not be loaded: {error}")
-        for key in state_dict if strict else ():
-            name, dot, _ = key.removeprefix(prefix).partition(".")
-            if key.startswith(prefix) and name not in (self._modules if dot else own):
-                unexpected_keys.append(key)
-
     # Printing
 
     def _get_name(self) -> str:
@@ -480,44 +418,13 @@ class Module:
 _TABLES["_modules"] = Module
 
 
-def _distinct(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """The pairs whose member is not None and has not come before."""
-    seen: dict[int, object] = {id(None): None}  # holding the members keeps their ids their own
-    for name, member in named:
-        if id(member) not in seen:
-            seen[id(member)] = member
-            yield name, member
-
-
-def _convert(module: _Module, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> _Module:
-    """``_apply``, converting each buffer only once so that tied ones stay tied."""
-    done = {id(buffer): (buffer, fn(buffer)) for buffer in module.buffers(recurse)}
-
-    def convert(tensor: Tensor) -> Tensor:
-        return done[id(tensor)][1] if id(tensor) in done else fn(tensor)
-
-    # Many overrides of _apply take only the function.
-    return module._apply(convert) if recurse else module._apply(convert, recurse=False)
-
-
-def _cast(module: _Module, dtype: rushlight.dtype) -> _Module:
-    return _convert(module, lambda x: x.to(dtype) if x.is_floating_point() else x)
-
-
-def _standing_for(tensor: Tensor, source: Tensor) -> Tensor:
-    """``source``, as a parameter that is frozen or not if ``tensor`` is one."""
-    if not isinstance(tensor, Parameter):
-        return source
-    parameter = source if isinstance(source, Parameter) else Parameter(source, False)
-    return parameter.requires_grad_(tensor.requires_grad)
-
-
-@rushlight.no_grad()
-def _overwrite(key: str, tensor: Tensor, source: Tensor) -> None:
-    if tensor.is_meta and not source.is_meta:
-        warnings.warn(
-            f"load_state_dict: {key} is on {tensor.device}, so copying to it keeps nothing; "
-            "pass assign=True, or call to_empty first",
-            stacklevel=1,
-        )
-    tensor.copy_(source)
+def _assign_buffer(module: Module, name: str, value: Any) -> None:
+    """Through ``register_buffer``, which libraries replace, at times without its last argument."""
+    is_marked = isinstance(value, Buffer)
+    persistent = value.persistent if is_marked else name not in module._non_persistent_buffers_set
+    add = module.register_buffer
+    is_replaced = getattr(add, "__func__", None) is not Module.register_buffer
+    if is_replaced and persistent and "persistent" not in inspect.signature(add).parameters:
+        add(name, value)
+    else:
+        add(name, value, persistent)
