@@ -1,33 +1,27 @@
 """Module and its subclasses, one family of layers a file."""
 
-from rushlight.nn.modules.activation import GELU, LogSoftmax, ReLU, Sigmoid, SiLU, Softmax, Tanh
-from rushlight.nn.modules.container import ModuleDict, ModuleList, Sequential
-from rushlight.nn.modules.dropout import Dropout
-from rushlight.nn.modules.flatten import Flatten
-from rushlight.nn.modules.linear import Identity, Linear
-from rushlight.nn.modules.loss import CrossEntropyLoss, MSELoss
-from rushlight.nn.modules.module import Module
-from rushlight.nn.modules.normalization import LayerNorm
-from rushlight.nn.modules.sparse import Embedding
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "GELU",
-    "CrossEntropyLoss",
-    "Dropout",
-    "Embedding",
-    "Flatten",
-    "Identity",
-    "LayerNorm",
-    "Linear",
-    "LogSoftmax",
-    "MSELoss",
-    "Module",
-    "ModuleDict",
-    "ModuleList",
-    "ReLU",
-    "Sequential",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Tanh",
-]
+from rushlight.nn.modules.activation import *
+from rushlight.nn.modules.adaptive import *
+from rushlight.nn.modules.batchnorm import *
+from rushlight.nn.modules.channelshuffle import *
+from rushlight.nn.modules.container import *
+from rushlight.nn.modules.conv import *
+from rushlight.nn.modules.distance import *
+from rushlight.nn.modules.dropout import *
+from rushlight.nn.modules.flatten import *
+from rushlight.nn.modules.fold import *
+from rushlight.nn.modules.instancenorm import *
+from rushlight.nn.modules.linear import *
+from rushlight.nn.modules.loss import *
+from rushlight.nn.modules.module import Module as Module
+from rushlight.nn.modules.normalization import *
+from rushlight.nn.modules.padding import *
+from rushlight.nn.modules.pixelshuffle import *
+from rushlight.nn.modules.pooling import *
+from rushlight.nn.modules.sparse import *
+from rushlight.nn.modules.upsampling import *
+
+if not TYPE_CHECKING:  # a type checker would take a computed list for an empty one
+    __all__ = sorted(name for name, value in globals().items() if isinstance(value, type))

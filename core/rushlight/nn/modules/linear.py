@@ -1,16 +1,15 @@
 """Affine layers."""
 
-import math
 from typing import Any
 
-import rushlight
 from rushlight.nn import functional as F
-from rushlight.nn import init
+from rushlight.nn.modules._layer import Device, DType, blank, reset_uniform, shows
+from rushlight.nn.modules._lazy_weights import LazyWeights
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "LazyLinear", "Linear"]
 
 
 class Identity(Module):
@@ -34,31 +33,75 @@ class Linear(Module):
         in_features: int,
         out_features: int,
         bias: bool = True,
-        device: rushlight.device | str | None = None,
-        dtype: rushlight.dtype | None = None,
+        device: Device = None,
+        dtype: DType = None,
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        options: dict[str, Any] = {"device": device, "dtype": dtype}
-        self.weight = Parameter(rushlight.empty((out_features, in_features), **options))
-        self.register_parameter(
-            "bias", Parameter(rushlight.empty(out_features, **options)) if bias else None
-        )
+        self.weight = blank((out_features, in_features), device, dtype)
+        self.register_parameter("bias", blank(out_features, device, dtype) if bias else None)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw the weight and the bias uniformly from within ``1 / sqrt(in_features)`` of zero."""
-        fan_in = self.weight.shape[1]
-        bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        reset_uniform(self.weight.shape[1], self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
 
-    def extra_repr(self) -> str:
-        return (
-            f"in_features={self.in_features}, out_features={self.out_features}, "
-            f"bias={self.bias is not None}"
-        )
+    extra_repr = shows("in_features", "out_features", "bias")
+
+
+class NonDynamicallyQuantizableLinear(Linear):
+    """A ``Linear`` whose owner reads its weights directly, so that quantizers must leave it be."""
+
+
+class LazyLinear(LazyWeights, Linear):
+    """A ``Linear`` that takes ``in_features`` from its first input."""
+
+    cls_to_become = Linear
+
+    def __init__(
+        self, out_features: int, bias: bool = True, device: Device = None, dtype: DType = None
+    ) -> None:
+        super().__init__(0, out_features, bias, device, dtype)
+        self._forget_shapes("weight", "bias")
+
+    def initialize_parameters(self, input: Tensor) -> None:
+        """Take ``in_features`` from the first input."""
+        self._give_shapes(weight=(self.out_features, input.shape[-1]), bias=(self.out_features,))
+        self.in_features = self.weight.shape[1]
+
+
+class Bilinear(Module):
+    """``input1 @ weight[k] @ input2 + bias[k]`` for each output feature ``k``."""
+
+    weight: Parameter
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        if in1_features <= 0:
+            raise ValueError(f"Bilinear: in1_features must be positive, got {in1_features}")
+        self.in1_features, self.in2_features = in1_features, in2_features
+        self.out_features = out_features
+        self.weight = blank((out_features, in1_features, in2_features), device, dtype)
+        self.register_parameter("bias", blank(out_features, device, dtype) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw the weight and the bias uniformly from within ``1 / sqrt(in1_features)`` of zero."""
+        reset_uniform(self.weight.shape[1], self.weight, self.bias)
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
+
+    extra_repr = shows("in1_features", "in2_features", "out_features", "bias")
