@@ -1,16 +1,42 @@
-"""The names in PyTorch's extension module that authors of subclasses and kernels use."""
+"""The names in PyTorch's extension module that libraries, subclasses and kernels use."""
 
 from contextlib import AbstractContextManager
 
+from rushlight import accelerator
 from rushlight.dispatch import keys, state
 from rushlight.dispatch.overrides import disabled as _disabled_torch_function_impl
 from rushlight.dispatch.overrides import suspended as DisableTorchFunctionSubclass
+from rushlight.tensors import devices
 
 __all__ = [
     "DisableTorchFunctionSubclass",
     "_AutoDispatchBelowAutograd",
     "_disabled_torch_function_impl",
 ]
+
+
+class SymInt:
+    """A size that is being traced. There are none: sizes are plain numbers."""
+
+
+class SymFloat:
+    """As ``SymInt``."""
+
+
+class SymBool:
+    """As ``SymInt``."""
+
+
+def _log_api_usage_once(event: str) -> None:
+    """Nothing: no usage is recorded."""
+
+
+def _get_tracing_state() -> None:
+    """None: TorchScript's tracer is never running."""
+
+
+def _get_accelerator() -> devices.device:
+    return accelerator.current_accelerator() or devices.CPU
 
 
 def _AutoDispatchBelowAutograd() -> AbstractContextManager[None]:

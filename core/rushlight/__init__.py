@@ -1,7 +1,7 @@
 """rushlight: PyTorch's API and architecture in readable Python, with every device a plugin."""
 
-import builtins as _builtins
 import importlib as _importlib
+import math as _math
 import typing as _typing
 
 import rushlight.dispatch.plugins  # installs the loader of devices
@@ -18,6 +18,7 @@ from rushlight.autograd import (
     set_anomaly_enabled,
     set_grad_enabled,
 )
+from rushlight.compat import _placeholders
 from rushlight.ops import _declare, _forms
 from rushlight.ops._namespaces import namespaces as ops
 from rushlight.ops.legacy import (
@@ -89,7 +90,8 @@ from rushlight.version import __version__
 del rushlight
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
-inf, nan = _builtins.float("inf"), _builtins.float("nan")
+cfloat, cdouble, legacy_contiguous_format = complex64, complex128, contiguous_format
+inf, nan, pi, e, newaxis = _math.inf, _math.nan, _math.pi, _math.e, None
 
 if _typing.TYPE_CHECKING:
     from rushlight import func, library, nn, optim, overrides, plugin, testing, utils
@@ -100,18 +102,30 @@ if _typing.TYPE_CHECKING:
 
 # Loaded on first use: submodules, and names that live in one.
 _SUBMODULES = (
-    *("_C", "amp", "distributions", "func", "hub", "library", "multiprocessing", "nn", "optim"),
-    *("overrides", "plugin", "serialization", "storage", "testing", "utils"),
+    *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
+    *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
+    *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types", "utils"),
 )
 _LENDERS = {
+    "_C": "SymBool SymFloat SymInt",
+    "_checks": "_assert_async _check _check_tensor_all _check_tensor_all_with _check_with",
     "_printing": "set_printoptions",
+    "_settings": (
+        "are_deterministic_algorithms_enabled get_deterministic_debug_mode "
+        "get_float32_matmul_precision get_num_interop_threads "
+        "is_deterministic_algorithms_warn_only_enabled set_deterministic_debug_mode "
+        "set_float32_matmul_precision set_flush_denormal set_num_interop_threads "
+        "use_deterministic_algorithms"
+    ),
     "_summary": "summary",
+    "accelerator": "Event Stream get_device_module",
     "amp": "GradScaler autocast",
     "amp._state": (
         "clear_autocast_cache get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype "
         "is_autocast_cache_enabled is_autocast_cpu_enabled is_autocast_enabled "
         "set_autocast_cache_enabled set_autocast_dtype set_autocast_enabled"
     ),
+    "compiler": "compile",
     "func": "vmap",
     "serialization": "load save",
     "storage": (
@@ -130,15 +144,23 @@ def _load(name: str) -> _typing.Any:
     elif name == "__all__":
         return [each for each in __dir__() if each[0] != "_" and each not in _INTERNAL]
     elif (found := _forms.public_function(name)) is None:
-        raise AttributeError(f"module 'rushlight' has no attribute {name!r}")
+        found = _device_module(name) or _placeholders.submodule(__name__, name)
     globals()[name] = found
     return found
+
+
+def _device_module(name: str) -> _typing.Any:
+    """Each installed device type has its functions under its own name, as ``cuda`` has."""
+    from rushlight.accelerator import _choice, _namespace
+
+    is_device = name[0] != "_" and name not in _placeholders.table() and _choice.is_known(name)
+    return _namespace.module_for(name) if is_device else None
 
 
 if not _typing.TYPE_CHECKING:  # so that a misspelt name is an error there
     __getattr__ = _load
 
-_INTERNAL = ("dispatch", "graph", "loops", "tensors")
+_INTERNAL = ("cli", "compat", "dispatch", "graph", "loops", "tensors")
 
 
 def __dir__() -> list[str]:

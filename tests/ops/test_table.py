@@ -18,10 +18,10 @@ NAMES = [row.name for row in ROWS]
 NOT_OPERATORS = {
     *("from_numpy", "cpu", "__array__", "__array_wrap__", "__iter__", "__reduce_ex__", "__repr__"),
     *("__new__", "__init_subclass__", "__torch_function__", "as_subclass", "set_default_dtype"),
-    *("__dlpack__", "__dlpack_device__", "from_dlpack", "is_inference"),
+    *("__dlpack__", "__dlpack_device__", "from_dlpack", "is_inference", "cuda"),
 }
 # The same goes for all that these modules define.
-NOT_FAMILIES = ("rushlight.ops.legacy", "rushlight.ops.predicates", "rushlight.ops.storages")
+NOT_FAMILIES = ("rushlight.ops.legacy", "rushlight.ops.predicates", "rushlight.ops.pinning", "rushlight.ops.storages")
 
 
 # The tests of packaging run the same kit on the NumPy device.

@@ -1,5 +1,7 @@
 """Reverse-mode differentiation, as dispatch layers and an engine."""
 
+import importlib
+
 from rushlight.autograd import _methods, _recording, graph  # noqa: F401  (two install themselves)
 from rushlight.autograd._engine import backward, grad
 from rushlight.autograd.anomaly_mode import (
@@ -41,3 +43,9 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name != "profiler":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")

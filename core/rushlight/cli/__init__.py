@@ -23,9 +23,12 @@ def _dtypes(text: str) -> list[dtypes.dtype]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("rushlight", description="Work with rushlight's devices.")
+    parser = argparse.ArgumentParser("rushlight", description="Run programs, and check devices.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="run a PyTorch program, with torch meaning rushlight")
+    run.add_argument("-m", dest="is_module", action="store_true", help="PROGRAM is a module's name")
+    run.add_argument("program", metavar="PROGRAM [ARGUMENT ...]", nargs=argparse.PARSER)
     commands.add_parser("devices", help="list the installed device plugins, and whether they work")
     new = commands.add_parser("new-device", help="write a working device into rushlight-NAME/")
     new.add_argument("name", metavar="NAME", help="the device type, as in tensor.to(NAME)")
@@ -39,6 +42,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> int:
+    if options.command == "run":
+        from rushlight.cli._run import run
+
+        return run(options.program, options.is_module)
     if options.command == "devices":
         from rushlight.cli._devices import list_devices
 

@@ -40,6 +40,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     normalization,
     padding,
     patches,
+    pinning,
     pooling,
     predicates,
     prims,

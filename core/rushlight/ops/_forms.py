@@ -99,11 +99,9 @@ def _factory(name: str, inner: Form, uses_default_device: bool) -> Form:
     ) -> Any:
         if layout is not None and layout is not strides.strided:
             raise NotImplementedError(f"{name}: the only layout is strided, got {layout}")
-        if pin_memory:
-            raise NotImplementedError(f"{name}: no installed device pins memory")
         if uses_default_device and kwargs.get("device") is None:
             kwargs["device"] = get_default_device()
-        result = inner(*args, **kwargs)
+        result = inner(*args, **kwargs).pin_memory() if pin_memory else inner(*args, **kwargs)
         return result if requires_grad is False else result.requires_grad_(requires_grad)
 
     return call

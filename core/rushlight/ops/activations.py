@@ -6,9 +6,11 @@ import math
 
 from rushlight.autograd._derivative import Derivative
 from rushlight.ops import prims
+from rushlight.ops._declare import function
 from rushlight.ops._families import pointwise, rowwise
 from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC
 from rushlight.ops.arithmetic import where
+from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
 
@@ -94,6 +96,14 @@ def softmax(self: Tensor, dim: Shape) -> Tensor:
     """``exp(self)``, scaled to sum to 1 along ``dim``."""
     powers = (self - prims.amax(self, dim)).exp()
     return powers * powers.sum(dim, keepdim=True).reciprocal()
+
+
+@function
+def _softmax_backward_data(
+    grad_output: Tensor, output: Tensor, dim: int, input_dtype: dtypes.dtype
+) -> Tensor:
+    """The gradient of softmax, under the name by which libraries' own Functions call it."""
+    return softmax_backward(grad_output, output, dim).to(input_dtype)
 
 
 @rowwise("_log_softmax_backward(Tensor grad, Tensor result, int dim) -> Tensor")

@@ -30,6 +30,7 @@ from rushlight.tensors.strides import memory_format as MemoryFormat
 from rushlight.tensors.tensor import Tensor, allocator, method
 
 function(host.from_numpy)
+_DEVICE_LIKE = str, devices.device, type(None)
 
 
 @pointwise(
@@ -150,11 +151,7 @@ def parse_to(
     if rest and isinstance(rest[0], Tensor) and device is dtype is None:
         device, dtype = rest[0].device, rest.pop(0).dtype
     else:
-        if (
-            rest
-            and device is None
-            and (rest[0] is None or isinstance(rest[0], (str, devices.device)))
-        ):
+        if rest and device is None and (type(rest[0]) is int or isinstance(rest[0], _DEVICE_LIKE)):
             device = rest.pop(0)
         if (
             rest
@@ -215,6 +212,21 @@ for _name, _dtype in zip(
     strict=True,
 ):
     _shorthand(_name, _dtype)
+
+
+@method
+def cuda(
+    self: Tensor,
+    device: Any = None,
+    non_blocking: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """``to`` a CUDA device: the one of that index or name, or else the current one."""
+    is_index = device is None or isinstance(device, int)
+    target = devices.device("cuda", device) if is_index else devices.device(device)
+    if target.type != "cuda":
+        raise RuntimeError(f"cuda: expected a CUDA device, got {target}")
+    return self.to(target, non_blocking=non_blocking, memory_format=memory_format)
 
 
 @composite("resolve_conj(Tensor(a) self) -> Tensor(a)")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.ops._declare import function
-from rushlight.ops.creation import as_tensor, empty, tensor
+from rushlight.ops.creation import as_tensor, empty, set_default_dtype, tensor
 from rushlight.ops.storages import over
 from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.storage import Storage
@@ -31,15 +31,17 @@ def construct(args: tuple[Any, ...], dtype: dtypes.dtype, device: Any) -> Tensor
 
 
 class _TensorType(type):
-    """A class for CPU tensors of one dtype, to construct them and to test for them."""
+    """A class for tensors of one dtype and device type, to construct them and to test for them."""
 
     dtype: dtypes.dtype
+    _place = "cpu"
 
     def __call__(cls, *args: Any) -> Tensor:
-        return construct(args, cls.dtype, devices.CPU)
+        return construct(args, cls.dtype, cls._place)
 
     def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, Tensor) and value.dtype is cls.dtype and value.is_cpu
+        wanted = cls.dtype, cls._place
+        return isinstance(value, Tensor) and (value.dtype, value.device.type) == wanted
 
 
 def _tensor_type(stem: str, dtype: dtypes.dtype) -> _TensorType:
@@ -61,6 +63,32 @@ FloatTensor = _tensor_type("Float", dtypes.float32)
 DoubleTensor = _tensor_type("Double", dtypes.float64)
 
 
+def tensor_types(place: str) -> dict[str, _TensorType]:
+    """The same classes for another device type, by name."""
+    members = {"_place": place, "__module__": f"rushlight.{place}"}
+    return {
+        kind.__name__: _TensorType(kind.__name__, (), {"dtype": dtype, **members})
+        for dtype, kind in _TYPES.items()
+    }
+
+
+@function
+def set_default_tensor_type(t: _TensorType | str) -> None:
+    """Set the default dtype and device at once, to those of a class such as ``FloatTensor``."""
+    example = empty(0, device=devices.CPU).type(t)
+    set_default_dtype(example.dtype)
+    devices.set_default_device(example.device.type)
+
+
+@function
+def typename(obj: Any, /) -> str:
+    """The name of a tensor's legacy class; or the qualified name of anything else, or its class."""
+    if isinstance(obj, Tensor):
+        return str(obj.type())
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
 @method
 def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
     """A tensor of this one's dtype and device, from sizes or from data."""
@@ -74,7 +102,7 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
         return f"torch.{place}{_TYPES[self.dtype].__name__}"
     if isinstance(dtype, dtypes.dtype):
         return self.to(dtype)
-    name = f"torch.{dtype.__name__}" if isinstance(dtype, _TensorType) else str(dtype)
+    name = f"{dtype._place}.{dtype.__name__}" if isinstance(dtype, _TensorType) else str(dtype)
     place, _, stem = name.removeprefix("torch.").rpartition(".")
     for kind in _TYPES.values():
         if kind.__name__ == stem:

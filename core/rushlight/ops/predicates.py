@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from rushlight.ops._declare import function
-from rushlight.tensors import strides
 from rushlight.tensors.tensor import Tensor, extend, method
 
 
@@ -59,6 +58,7 @@ def _assert(condition: object, message: str) -> None:
         raise AssertionError(message)
 
 
+@function
 @method
 def get_device(self: Tensor) -> int:
     """The device's index, or -1 if it has none."""
@@ -72,12 +72,27 @@ def _on_device_type(name: str) -> property:
     return property(is_there, doc=f"Whether the tensor is on a {name} device.")
 
 
-def _is_sparse(self: Tensor) -> bool:
-    """Whether the layout is other than strided."""
-    return self.layout is not strides.strided
+def _is_special(self: Tensor) -> bool:
+    """False: every tensor is a plain strided one."""
+    return False
+
+
+@function
+@method
+def is_conj(input: Tensor) -> bool:
+    """False: conjugation is never left pending."""
+    return _is_special(_description("is_conj", input))
+
+
+@function
+@method
+def is_neg(input: Tensor) -> bool:
+    """False: negation is never left pending."""
+    return _is_special(_description("is_neg", input))
 
 
 # Ported programs ask for these by name. Nothing in the core depends on the answer.
 for _name in ("cuda", "mps", "xla", "xpu"):
     extend(f"is_{_name}", _on_device_type(_name))
-extend("is_sparse", property(_is_sparse))
+for _name in ("sparse", "sparse_csr", "mkldnn", "nested", "quantized"):
+    extend(f"is_{_name}", property(_is_special))

@@ -18,6 +18,7 @@ from rushlight.loops.ir import EFFECTS, Array, Geometry, Kernel, Sweep, Value
 from rushlight.loops.renderer import Launch, Renderer
 from rushlight.tensors import dtypes
 from rushlight.tensors.runtime import Runtime
+from rushlight.tensors.streams import Event, Stream
 from rushlight.tensors.strides import broadcast_strides, dense_strides
 from rushlight.tensors.tensor import Tensor
 
@@ -27,6 +28,7 @@ __all__ = [
     "Array",
     "DeviceInfo",
     "DeviceUnavailableError",
+    "Event",
     "FallbackWarning",
     "Geometry",
     "Kernel",
@@ -34,6 +36,7 @@ __all__ = [
     "Registry",
     "Renderer",
     "Runtime",
+    "Stream",
     "Sweep",
     "Value",
     "broadcast_strides",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import re
 import threading
 from typing import Self
@@ -21,9 +22,11 @@ class device:
     _index: int | None
     _type: str
 
-    def __new__(cls, type: str | device, index: int | None = None) -> device:
+    def __new__(cls, type: str | device | int, index: int | None = None) -> device:
         if isinstance(type, device) and index is None:
             return type
+        if type.__class__ is int and index is None:  # one of the accelerator's
+            return device(importlib.import_module("rushlight.accelerator._choice").required(), type)
         if not isinstance(type, str) or not (index is None or isinstance(index, int)):
             raise TypeError(f"device: expected a name such as 'cpu' or 'cuda:0', got {type!r}")
         if (match := _NAME.fullmatch(type)) is None:

@@ -6,6 +6,7 @@ import abc
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from rushlight.tensors.devices import device
 from rushlight.tensors.dtypes import dtype
+from rushlight.tensors.streams import Event, Stream
 
 
 class OutOfMemoryError(RuntimeError):
@@ -30,6 +32,8 @@ class Runtime(abc.ABC):
     indexed = True
     #: False for a device that keeps shapes alone.
     holds_data = True
+    #: Whether ``rushlight.accelerator`` offers it to programs that name no device.
+    is_accelerator = False
 
     @abc.abstractmethod
     def allocate(self, nbytes: int, index: int) -> Any:
@@ -47,6 +51,10 @@ class Runtime(abc.ABC):
         """``allocate`` for a size that a plan will ask for again and again."""
         return functools.partial(self.allocate, nbytes, index)
 
+    def allocate_pinned(self, nbytes: int) -> memoryview:
+        """Host bytes that are quick to copy to and from this device."""
+        return memoryview(bytearray(nbytes))
+
     def count(self) -> int:
         """The number of devices of this type."""
         return 1
@@ -54,6 +62,32 @@ class Runtime(abc.ABC):
     def current(self) -> int:
         """The index that is meant when a device is named without one."""
         return 0
+
+    def set_current(self, index: int) -> None:
+        """Choose what ``current`` gives in this thread."""
+        if index != self.current():
+            raise NotImplementedError(f"{type(self).__name__} cannot change its current device")
+
+    def properties(self, index: int) -> Any:
+        """An object that describes one device. It has a ``name`` at least."""
+        return SimpleNamespace(name=type(self).__name__)
+
+    def stream(self, index: int, priority: int | None) -> Stream:
+        """A new stream on that device; or its default one, if the priority is None."""
+        return _Synchronizing(self, index)
+
+    def memory_stats(self, index: int) -> dict[str, int]:
+        """Those that it counts of "{allocated,reserved}_bytes.all.{current,peak}"."""
+        return {}
+
+    def reset_peak_memory_stats(self, index: int) -> None:  # noqa: B027
+        """Start the peaks again from the current counts."""
+
+    def free_and_total_memory(self, index: int) -> tuple[int, int]:
+        raise NotImplementedError(f"{type(self).__name__} does not tell how much memory it has")
+
+    def empty_cache(self) -> None:  # noqa: B027
+        """Give back the memory that is kept for reuse."""
 
     def synchronize(self, index: int) -> None:  # noqa: B027
         """Wait for all the work that was launched."""
@@ -69,6 +103,17 @@ class Runtime(abc.ABC):
     def set_thread_count(self, count: int) -> None:
         if count != 1:
             raise RuntimeError(f"{type(self).__name__} runs on one thread, and cannot use {count}")
+
+
+class _Synchronizing(Stream):
+    """For a device without streams: an event waits for all the work, and is then complete."""
+
+    def __init__(self, runtime: Runtime, index: int) -> None:
+        self._runtime, self._index = runtime, index
+
+    def record(self, timed: bool) -> Event:
+        self._runtime.synchronize(self._index)
+        return Event()
 
 
 @dataclass(eq=False)

@@ -1,0 +1,1 @@
+"""Passing for PyTorch: the ``torch`` alias, and names that exist only so that others import."""

@@ -1,0 +1,159 @@
+"""The modules of PyTorch that libraries import or probe, and that rushlight does not implement.
+
+A name here either gives the answer that is true without the feature, or raises when it is called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from rushlight import compiler
+from rushlight.accelerator._namespace import members as device_members
+from rushlight.tensors.tensor import Tensor
+
+_DISTRIBUTED = "there is no distributed training"
+_GRAPHS = "there is no graph capture"
+_ONNX = "there is no ONNX export"
+_QUANTIZED = "there are no quantized tensors"
+_PROFILER = "there is no profiler"
+_FLEX = "use scaled_dot_product_attention"
+
+
+class _Refusing(type):
+    """A class that can be inherited from, annotated with and tested for, but not called."""
+
+    _reason: str
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"{cls.__name__} is not available in rushlight: {cls._reason}")
+
+
+def _refused(reason: str, names: str) -> dict[str, Any]:
+    members = {"_reason": reason, "__module__": "rushlight.compat"}
+    return {name: _Refusing(name, (), dict(members)) for name in names.split()}
+
+
+def _answering(answer: Any, names: str) -> dict[str, Callable[..., Any]]:
+    return dict.fromkeys(names.split(), lambda *args, **kwargs: answer)
+
+
+def _unchanged(subject: Any, *args: Any, **kwargs: Any) -> Any:
+    """A mark that only a tracer would read."""
+    return subject
+
+
+def _decorating(*args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+    return _unchanged
+
+
+class _Hints(SimpleNamespace):
+    """Settings that tune PyTorch's compiler. They can be set and read back, and change nothing."""
+
+
+class _Label:
+    """Names a stretch of a profile, as a context manager or a decorator. None is ever running."""
+
+    def __init__(self, name: str, args: str | None = None) -> None:
+        self.name = name
+
+    def __enter__(self) -> _Label:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+    __call__ = staticmethod(_unchanged)
+
+
+def _distributed(names: str) -> dict[str, Any]:
+    return _refused(_DISTRIBUTED, names)
+
+
+_FX = _refused(_GRAPHS, "Graph GraphModule Interpreter Node Proxy Tracer Transformer")
+_PLACEMENTS = _distributed("Partial Placement Replicate Shard _StridedShard")
+_MESH = _distributed("DeviceMesh init_device_mesh")
+_REDUCTIONS = "AVG BAND BOR BXOR MAX MIN PRODUCT SUM"
+_PROFILING = {"record_function": _Label, **_refused(_PROFILER, "emit_nvtx profile schedule")}
+
+MODULES: dict[str, dict[str, Any]] = {
+    "_dynamo": {
+        **dict.fromkeys(("allow_in_graph", "assume_constant_result"), _unchanged),
+        **_answering(None, "graph_break mark_dynamic mark_static mark_static_address"),
+        "OptimizedModule": compiler._OptimizedModule,
+        "disable": compiler.disable,
+        "is_compiling": compiler.is_compiling,
+        "reset": compiler.reset,
+    },
+    "_dynamo._trace_wrapped_higher_order_op": _refused(_GRAPHS, "TransformGetItemToIndex"),
+    "_dynamo.config": {"cache_size_limit": 8, "recompile_limit": 8, "suppress_errors": False},
+    "_dynamo.eval_frame": {"OptimizedModule": compiler._OptimizedModule},
+    "_dynamo.utils": _answering(False, "is_compile_supported"),
+    "_functorch": {},
+    "_functorch.config": {},
+    "_higher_order_ops": {},
+    "_higher_order_ops.associative_scan": _refused(_GRAPHS, "associative_scan"),
+    "_inductor": {},
+    "_inductor.config": {"triton": _Hints()},
+    "_subclasses": _refused(_GRAPHS, "FakeTensor FakeTensorMode"),
+    "ao": {},
+    "ao.quantization": _refused(_QUANTIZED, "DeQuantStub QuantStub quantize_dynamic"),
+    "autograd.profiler": _PROFILING,
+    "backends.mkl": _answering(False, "is_available"),
+    "backends.mkldnn": _answering(False, "is_available"),
+    "backends.mps": _answering(False, "is_available is_built is_macos_or_newer"),
+    "backends.openmp": _answering(False, "is_available"),
+    "cuda.graphs": _refused(_GRAPHS, "CUDAGraph graph"),
+    "distributed": {
+        **_answering(False, "is_available is_initialized is_torchelastic_launched"),
+        **_answering(False, "is_gloo_available is_mpi_available is_nccl_available"),
+        **_distributed("ProcessGroup init_process_group destroy_process_group new_group"),
+        **_distributed("get_backend get_process_group_ranks get_rank get_world_size barrier"),
+        **_distributed("all_gather all_gather_into_tensor all_gather_object all_reduce"),
+        **_distributed("all_to_all_single reduce_scatter_tensor"),
+        **_distributed("broadcast broadcast_object_list gather recv reduce scatter send"),
+        "ReduceOp": type("ReduceOp", (), {name: name for name in _REDUCTIONS.split()}),
+    },
+    "distributed._composable": {},
+    "distributed._composable.fsdp": _distributed("fully_shard"),
+    "distributed._functional_collectives": _distributed("all_to_all_single_autograd wait_tensor"),
+    "distributed.device_mesh": _MESH,
+    "distributed.fsdp": _distributed(
+        "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard"
+    ),
+    "distributed.tensor": {**_PLACEMENTS, **_MESH, **_distributed("DTensor distribute_tensor")},
+    "distributed.tensor._utils": _distributed("compute_local_shape_and_global_offset"),
+    "distributed.tensor.placement_types": _PLACEMENTS,
+    "export": _refused(_GRAPHS, "Dim ExportedProgram export load save"),
+    "fx": {**_FX, **_refused(_GRAPHS, "replace_pattern symbolic_trace"), "wrap": _unchanged},
+    "fx._symbolic_trace": {**_FX, **_answering(False, "is_fx_tracing")},
+    "fx.experimental": {},
+    # Sizes are plain integers, so a condition on them is known.
+    "fx.experimental.symbolic_shapes": dict.fromkeys(
+        ("guard_or_false", "guard_or_true", "statically_known_true"), bool
+    ),
+    "fx.graph": {"Graph": _FX["Graph"]},
+    "fx.graph_module": {
+        **_refused(_GRAPHS, "_CodeOnlyModule _copy_attr"),
+        "GraphModule": _FX["GraphModule"],
+        "_USER_PRESERVED_ATTRIBUTES_KEY": "_user_preserved_attributes",
+    },
+    "fx.node": {"Node": _FX["Node"], "Target": Callable[..., Any] | str, "Argument": Any},
+    "fx.proxy": {"Proxy": _FX["Proxy"]},
+    "mps": device_members("mps"),
+    "nn.attention.flex_attention": {
+        **_refused(_FLEX, "AuxRequest BlockMask create_block_mask flex_attention"),
+        "_DEFAULT_SPARSE_BLOCK_SIZE": 128,
+        "_mask_mod_signature": Callable[[Tensor, Tensor, Tensor, Tensor], Tensor],
+    },
+    "onnx": {
+        **_refused(_ONNX, "export"),
+        **_answering(False, "is_in_onnx_export"),
+        **_answering(None, "register_custom_op_symbolic"),
+    },
+    "onnx.symbolic_helper": {"parse_args": _decorating},
+    "onnx.symbolic_opset11": {},
+    "profiler": {**_PROFILING, **_refused(_PROFILER, "ProfilerActivity")},
+    "xpu": device_members("xpu"),
+}

@@ -1,0 +1,84 @@
+"""TorchScript's marks and questions. Scripted code runs as the Python that it is."""
+
+import builtins
+import typing
+from typing import Any, Final, NoReturn, TypeVar
+
+from rushlight.jit import annotations as annotations
+from rushlight.nn.modules.module import Module
+
+__all__ = [
+    *("Attribute", "Final", "ScriptFunction", "ScriptModule", "annotate", "export", "ignore"),
+    *("interface", "is_scripting", "is_tracing", "isinstance", "load", "save", "script"),
+    *("script_if_tracing", "trace", "unused"),
+]
+
+_Value = TypeVar("_Value")
+
+
+class ScriptModule(Module):
+    """A base that older models name. It is an ordinary module."""
+
+
+class ScriptFunction:
+    """The class of compiled functions, of which there are none."""
+
+
+def script(obj: _Value, optimize: bool | None = None, example_inputs: Any = None) -> _Value:
+    """The function, class or module itself: it keeps its control flow, and runs eagerly."""
+    return obj
+
+
+def unused(fn: _Value) -> _Value:
+    """A mark that only TorchScript's compiler would read."""
+    return fn
+
+
+export = interface = script_if_tracing = script_method = unused
+_script_if_tracing = _overload = _overload_method = unused
+
+
+def ignore(drop: Any = False) -> Any:
+    """As ``unused``; it can also be called first, with no function."""
+    return drop if callable(drop) else unused
+
+
+def annotate(the_type: Any, the_value: _Value) -> _Value:
+    return the_value
+
+
+def Attribute(value: _Value, type: Any) -> _Value:
+    return value
+
+
+def isinstance(obj: Any, target_type: Any) -> bool:
+    """As the built-in, but it also looks into lists, tuples and dicts, as for ``List[Tensor]``."""
+    if builtins.isinstance(target_type, tuple):
+        return any(isinstance(obj, each) for each in target_type)
+    origin, parts = typing.get_origin(target_type), typing.get_args(target_type)
+    if origin not in (list, tuple, dict):
+        return isinstance(obj, parts) if origin else builtins.isinstance(obj, target_type)
+    if not builtins.isinstance(obj, origin):
+        return False
+    if origin is dict:
+        return all(isinstance(item, tuple[parts]) for item in obj.items())  # type: ignore[valid-type]
+    if origin is list or parts[1:] == (...,):
+        parts = parts[:1] * len(obj)
+    return len(obj) == len(parts) and all(map(isinstance, obj, parts))
+
+
+def is_scripting() -> bool:
+    return False
+
+
+is_tracing = is_scripting
+
+
+def trace(*args: Any, **kwargs: Any) -> NoReturn:
+    """Not available."""
+    raise NotImplementedError(
+        "TorchScript's graphs and files are not available in rushlight; save the state_dict"
+    )
+
+
+load = save = trace
