@@ -1,0 +1,67 @@
+"""What only imports answers truthfully, or raises when it is used."""
+
+import importlib
+from pathlib import Path
+
+import pytest
+
+import rushlight
+from rushlight import nn
+from rushlight.compat._names import MODULES
+from rushlight.torch_version import TorchVersion
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_each_module_imports_is_an_attribute_and_is_documented(name):
+    found = rushlight
+    for part in name.split("."):
+        found = getattr(found, part)
+    assert found is importlib.import_module(f"rushlight.{name}")
+    assert not hasattr(found, "something_else")
+    page = (Path(__file__).parents[2] / "docs" / "running-programs.md").read_text()
+    assert any(f"`{name.rsplit('.', cut)[0]}`" in page for cut in range(3))
+
+
+def test_an_absent_feature_can_be_named_but_not_used():
+    class Mine(rushlight.fx.Tracer):
+        pass
+
+    assert not isinstance(rushlight.ones(1), rushlight.fx.Proxy)
+    assert not rushlight.distributed.is_available() and not rushlight.jit.is_tracing()
+    with pytest.raises(NotImplementedError, match="Mine is not available"):
+        Mine()
+    with pytest.raises(NotImplementedError, match="no distributed training"):
+        rushlight.distributed.init_process_group("gloo")
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module("rushlight.absent")
+
+
+def test_a_compiled_module_stands_for_the_original():
+    model = nn.Linear(2, 3)
+    with pytest.warns(UserWarning, match="runs eagerly"):
+        compiled = rushlight.compile(model)
+    compiled.note = "kept"
+    assert model.note == "kept" and compiled.weight is model.weight
+    assert list(compiled.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
+    assert not compiled.eval().training and not model.training
+    assert compiled(rushlight.ones(2)).equal(model(rushlight.ones(2)))
+    with pytest.raises(NotImplementedError, match="backend"):
+        rushlight.compile(model, backend=print)
+
+
+def test_versions_order_by_their_numbers():
+    version = TorchVersion("2.13.0+local")
+    assert version > "2.6" and version >= (2, 13) and version < "10" and version.split(".")[0] == "2"
+
+
+def test_the_tf32_switch_and_the_matmul_precision_are_one_setting():
+    rushlight.backends.cuda.matmul.allow_tf32 = True
+    assert rushlight.get_float32_matmul_precision() == "high"
+    rushlight.set_float32_matmul_precision("highest")
+    assert not rushlight.backends.cuda.matmul.allow_tf32
+
+
+def test_jit_isinstance_looks_into_containers():
+    x, Tensor = rushlight.ones(1), rushlight.Tensor
+    assert rushlight.jit.isinstance({"a": [x, None]}, dict[str, list[Tensor | None]])
+    assert not rushlight.jit.isinstance((x, 1), tuple[Tensor, Tensor])
