@@ -6,6 +6,7 @@ import functools
 import pytest
 
 import rushlight as torch
+from rushlight import optim
 from rushlight.optim import SGD, Adam, AdamW, Optimizer
 from rushlight.optim.optimizer import required
 from rushlight.testing import assert_close
@@ -77,7 +78,7 @@ def test_a_repeated_parameter_warns():
         (SGD, {"weight_decay": -1}, ValueError),
         (SGD, {"nesterov": True}, ValueError),
         (SGD, {"nesterov": True, "momentum": 0.9, "dampening": 0.1}, ValueError),
-        (SGD, {"differentiable": True}, NotImplementedError),
+        (SGD, {"differentiable": True, "fused": True}, RuntimeError),
         (Adam, {"lr": torch.nan}, ValueError),
         (Adam, {"lr": torch.ones(2)}, ValueError),
         (Adam, {"eps": -1}, ValueError),
@@ -85,20 +86,25 @@ def test_a_repeated_parameter_warns():
         (Adam, {"betas": (0.9, torch.tensor(0.9))}, ValueError),
         (Adam, {"fused": True, "foreach": True}, RuntimeError),
         (AdamW, {"weight_decay": -1}, ValueError),
-        (AdamW, {"capturable": True}, NotImplementedError),
+        (optim.Adadelta, {"rho": 1.5}, ValueError),
+        (optim.Adafactor, {"beta2_decay": 0.1}, ValueError),
+        (optim.Adafactor, {"eps": (-1, 0)}, ValueError),
+        (optim.Adafactor, {"d": 0.5}, ValueError),
+        (optim.Adagrad, {"initial_accumulator_value": -1}, ValueError),
+        (optim.Adamax, {"betas": (1, 0.5)}, ValueError),
+        (optim.ASGD, {"weight_decay": -1}, ValueError),
+        (optim.LBFGS, {"history_size": -1}, ValueError),
+        (optim.Muon, {"adjust_lr_fn": "other"}, ValueError),
+        (optim.Muon, {"ns_steps": 100}, ValueError),
+        (optim.NAdam, {"momentum_decay": -1}, ValueError),
+        (optim.RAdam, {"eps": -1}, ValueError),
+        (optim.RMSprop, {"alpha": -1}, ValueError),
+        (optim.Rprop, {"etas": (1.5, 2)}, ValueError),
     ],
 )
 def test_bad_options_are_refused_by_name(kind, options, error):
     with pytest.raises(error, match=f"{kind.__name__}: .*{next(iter(options))}"):
         kind([leaf()], **options)
-
-
-def test_an_unsupported_option_in_a_group_stops_the_step_before_any_update():
-    param = leaf()
-    optimizer = SGD([{"params": [param]}, {"params": [leaf()], "differentiable": True}])
-    with pytest.raises(NotImplementedError, match="differentiable"):
-        descend(optimizer)
-    assert param.tolist() == [1, -2]
 
 
 def test_a_subclass_can_require_an_option_and_must_define_step():

@@ -23,6 +23,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     elementary,
     factories,
     floats,
+    foreach,
     gamma,
     gathering,
     histograms,
