@@ -151,7 +151,7 @@ def test_repr_lists_each_group_with_its_options_sorted():
     optimizer = Optimizer([{"params": [leaf()]}, {"params": [leaf()], "b": 3}], {"b": 1, "a": 2})
     assert repr(optimizer) == (
         "Optimizer (\nParameter Group 0\n    a: 2\n    b: 1\n"
-        "Parameter Group 1\n    a: 2\n    b: 3\n)"
+        "\nParameter Group 1\n    a: 2\n    b: 3\n)"
     )
 
 

@@ -356,12 +356,11 @@ def test_averaged_models_agree(torch, function, use_buffers):
 
 # "L" stands for a list of tensors, and "T" for a tensor of numbers.
 BINARY = [("L", "L"), ("L", 0.5), ("L", [0.25, 2])]
+TERNARY = [("L", "L", "L", *x) for x in ([], [2], [[2, 3]], ["T"])]
 FOREACH = {
     **dict.fromkeys(["sub", "clamp_min", "clamp_max", "maximum", "minimum"], BINARY),
     **dict.fromkeys(["add", "mul", "div"], (*BINARY, ("L", "scalar tensor"))),
-    **dict.fromkeys(
-        ["addcmul", "addcdiv"], [("L", "L", "L", *x) for x in ([], [2], [[2, 3]], ["T"])]
-    ),
+    **dict.fromkeys(["addcmul", "addcdiv"], TERNARY),
     "lerp": [("L", *args) for args in BINARY],
     "pow": [*BINARY, (2.0, "L")],
     "norm": [("L",), ("L", 1), ("L", np.inf)],

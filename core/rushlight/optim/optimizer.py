@@ -247,7 +247,7 @@ class Optimizer:
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
         for number, group in enumerate(self.param_groups):
-            lines.append(f"Parameter Group {number}")
+            lines.append("\n" * bool(number) + f"Parameter Group {number}")
             lines += [f"    {option}: {group[option]}" for option in sorted(_options(group))]
         return "\n".join([*lines, ")"])
 
