@@ -25,7 +25,8 @@ def _rebuild_v1(
     requires_grad: bool,
 ) -> Tensor:
     """Pickles name this function, so it must stay here, and keep reading what they hold."""
-    return Tensor._make_subclass(kind, over(storage, dtype, offset, shape, strides), requires_grad)
+    checked = over(storage.untyped(), dtype, offset, shape, strides)
+    return Tensor._make_subclass(kind, checked, requires_grad)
 
 
 def _parts(self: Tensor, storage: Storage) -> tuple[Any, ...]:

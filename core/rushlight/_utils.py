@@ -1,0 +1,142 @@
+"""The functions that checkpoints call to rebuild tensors, under the names that PyTorch gave them.
+
+Files name these, so they must stay here and keep their arguments, none of which is trusted.
+"""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable
+from typing import Any
+
+from rushlight.nn.parameter import Parameter
+from rushlight.ops.creation import empty_strided
+from rushlight.ops.storages import over
+from rushlight.ops.subclasses import _make_wrapper_subclass
+from rushlight.storage import TypedStorage
+from rushlight.tensors import devices, dtypes
+from rushlight.tensors.strides import Shape
+from rushlight.tensors.tensor import Tensor
+
+#: What ``map_location`` makes of a saved device, for tensors that have no storage to carry it.
+_relocate: contextvars.ContextVar[Callable[[str], devices.device]] = contextvars.ContextVar(
+    "relocate", default=devices.device
+)
+
+
+def _element_size(dtype: dtypes.dtype) -> int:
+    return dtype.itemsize
+
+
+def _check_description(dtype: Any, *shapes: Any) -> None:
+    if not isinstance(dtype, dtypes.dtype):
+        raise RuntimeError(f"a saved tensor's dtype is a {type(dtype).__name__}")
+    for shape in shapes:
+        if not isinstance(shape, (tuple, list)) or any(type(n) is not int for n in shape):
+            raise RuntimeError("a saved tensor's sizes, strides and offset must be integers")
+
+
+def _rebuild_tensor_v3(
+    storage: TypedStorage,
+    storage_offset: int,
+    size: Shape,
+    stride: Shape,
+    requires_grad: bool,
+    backward_hooks: Any,  # always empty: hooks are not saved
+    dtype: Any,
+    metadata: dict[str, bool] | None = None,
+) -> Tensor:
+    if not isinstance(storage, TypedStorage):
+        raise RuntimeError(f"a saved tensor's storage is a {type(storage).__name__}")
+    _check_description(dtype, size, stride, (storage_offset,))
+    if metadata and any(metadata.values()):
+        raise NotImplementedError(
+            "a tensor was saved with its negation or conjugation pending; "
+            "in PyTorch, call resolve_neg() and resolve_conj() before saving it"
+        )
+    tensor = over(storage.untyped(), dtype, storage_offset, size, stride)
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def _rebuild_tensor_v2(
+    storage: TypedStorage,
+    storage_offset: int,
+    size: Shape,
+    stride: Shape,
+    requires_grad: bool = False,
+    backward_hooks: Any = None,
+    metadata: dict[str, bool] | None = None,
+) -> Tensor:
+    dtype = getattr(storage, "dtype", None)
+    return _rebuild_tensor_v3(
+        storage, storage_offset, size, stride, requires_grad, backward_hooks, dtype, metadata
+    )
+
+
+_rebuild_tensor = _rebuild_tensor_v2
+
+
+def _rebuild_meta_tensor_no_storage(
+    dtype: dtypes.dtype, size: Shape, stride: Shape, requires_grad: bool
+) -> Tensor:
+    _check_description(dtype, size, stride)
+    return empty_strided(size, stride, dtype=dtype, device="meta").requires_grad_(requires_grad)
+
+
+def _rebuild_wrapper_subclass(
+    cls: type[Tensor],
+    dtype: dtypes.dtype,
+    size: Shape,
+    stride: Shape,
+    storage_offset: int,
+    layout: Any,
+    device: devices.device,
+    requires_grad: bool,
+) -> Tensor:
+    _check_description(dtype, size, stride, (storage_offset,))
+    return _make_wrapper_subclass(
+        cls,
+        size,
+        stride,
+        storage_offset,
+        dtype=dtype,
+        layout=layout,
+        device=_relocate.get()(str(devices.device(device))),
+        requires_grad=requires_grad,
+    )
+
+
+def _rebuild_parameter(data: Tensor, requires_grad: bool, backward_hooks: Any) -> Tensor:
+    return Parameter(data, requires_grad)
+
+
+def _rebuild_parameter_with_state(
+    data: Tensor, requires_grad: bool, backward_hooks: Any, state: Any
+) -> Tensor:
+    return _set_obj_state(Parameter(data, requires_grad), state)
+
+
+def _rebuild_from_type_v2(
+    func: Callable[..., Tensor], new_type: type[Tensor], args: tuple[Any, ...], state: Any
+) -> Tensor:
+    tensor = func(*args)
+    if not isinstance(tensor, Tensor):
+        raise RuntimeError(f"a saved tensor is a {type(tensor).__name__}")
+    if type(tensor) is not new_type:
+        tensor = Tensor._make_subclass(new_type, tensor, tensor.requires_grad)
+    return _set_obj_state(tensor, state)
+
+
+def _state_parts(state: Any) -> list[dict[str, Any]]:
+    """An object's state is its attributes, or those and its slots. Either may be None."""
+    return [part for part in (state if isinstance(state, tuple) else [state]) if part is not None]
+
+
+def _set_obj_state(obj: Tensor, state: Any) -> Tensor:
+    if hasattr(type(obj), "__setstate__"):
+        obj.__setstate__(state)  # type: ignore[attr-defined]
+        return obj
+    for part in _state_parts(state):
+        for name, value in part.items():
+            setattr(obj, name, value)
+    return obj
