@@ -36,7 +36,9 @@ _TABLE: list[tuple[Rule | None, Rule | None, str]] = [
     (LOWER, LOWER, "linear matmul mm bmm addmm addbmm baddbmm prelu scaled_dot_product_attention"),
     (LOWER, LOWER, "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d lstm"),
     (None, LOWER, "convolution mv addmv addr"),
-    (PARTS, LOWER, "einsum gru rnn_tanh rnn_relu lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell"),
+    (PARTS, LOWER, "einsum"),
+    (LOWER, LOWER, "rnn_tanh rnn_relu rnn_tanh_cell rnn_relu_cell"),
+    (WIDEST, LOWER, "gru gru_cell lstm_cell"),
     (FLOAT32, FLOAT32, "cross_entropy_loss nll_loss_nd binary_cross_entropy_with_logits kl_div"),
     (FLOAT32, FLOAT32, "mse_loss l1_loss smooth_l1_loss huber_loss poisson_nll_loss"),
     (FLOAT32, FLOAT32, "cosine_embedding_loss hinge_embedding_loss margin_ranking_loss"),
@@ -94,7 +96,9 @@ def _decide(name: str, tensors: list[Tensor]) -> _Decision:
     if rule is WIDEST:
         found = {x.dtype for x in tensors if is_eligible(x, device_type)}
         return _Decision(rule, device_type, dtypes.float32 if len(found) > 1 else None)
-    return _Decision(rule, device_type, {LOWER: lower, FLOAT32: dtypes.float32, None: None}.get(rule))
+    return _Decision(
+        rule, device_type, {LOWER: lower, FLOAT32: dtypes.float32, None: None}.get(rule)
+    )
 
 
 class _Cache(threading.local):

@@ -50,6 +50,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     random,
     ranges,
     rectifiers,
+    recurrent,
     reductions,
     repeating,
     resampling,

@@ -54,7 +54,7 @@ def _heads(
     return x.reshape(len(x), batch, heads, width // heads).permute(1, 2, 0, 3)
 
 
-def _additive(role: str, mask: Tensor, like: Tensor, added: int) -> Tensor:
+def additive(role: str, mask: Tensor, like: Tensor, added: int = 0) -> Tensor:
     """The mask as a term of the scores, with zeros for the keys that were added."""
     if mask.dtype is dtypes.bool_:
         mask = where(mask, -math.inf, like.new_zeros(()))
@@ -74,12 +74,12 @@ def _merge_masks(
             raise RuntimeError(f"{_NAME}: attn_mask must have a shape in {allowed}, got {shape}")
         if len(shape) == 3:
             attn_mask = attn_mask.reshape(batch, heads, length, keys)
-        attn_mask = _additive("attn_mask", attn_mask, queries, added)
+        attn_mask = additive("attn_mask", attn_mask, queries, added)
     if padding is None:
         return attn_mask
     shape = padding._impl.shape
     _expect(shape == (batch, keys), f"key_padding_mask needs shape {(batch, keys)}, got {shape}")
-    padding = _additive("key_padding_mask", padding, queries, added)[:, None, None]
+    padding = additive("key_padding_mask", padding, queries, added)[:, None, None]
     return padding if attn_mask is None else attn_mask + padding
 
 

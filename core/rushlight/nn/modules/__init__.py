@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from rushlight.nn.modules.activation import *
 from rushlight.nn.modules.adaptive import *
+from rushlight.nn.modules.attention import *
 from rushlight.nn.modules.batchnorm import *
 from rushlight.nn.modules.channelshuffle import *
 from rushlight.nn.modules.container import *
@@ -20,7 +21,9 @@ from rushlight.nn.modules.normalization import *
 from rushlight.nn.modules.padding import *
 from rushlight.nn.modules.pixelshuffle import *
 from rushlight.nn.modules.pooling import *
+from rushlight.nn.modules.rnn import *
 from rushlight.nn.modules.sparse import *
+from rushlight.nn.modules.transformer import *
 from rushlight.nn.modules.upsampling import *
 
 if not TYPE_CHECKING:  # a type checker would take a computed list for an empty one

@@ -5,6 +5,7 @@ import warnings
 from rushlight.nn import functional as F
 from rushlight.nn.init import constant_
 from rushlight.nn.modules._layer import Device, DType, blank, check_dims, shows
+from rushlight.nn.modules.attention import MultiheadAttention
 from rushlight.nn.modules.module import Module
 from rushlight.tensors.tensor import Tensor
 
@@ -22,6 +23,7 @@ __all__ = [
     "LogSigmoid",
     "LogSoftmax",
     "Mish",
+    "MultiheadAttention",
     "PReLU",
     "RReLU",
     "ReLU",
