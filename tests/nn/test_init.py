@@ -1,6 +1,7 @@
 """Starting values for weights."""
 
 import math
+import statistics
 
 import numpy as np
 import pytest
@@ -64,3 +65,34 @@ def test_an_empty_weight_is_left_with_a_warning():
 def test_unknown_choices_and_vectors_are_refused(misuse):
     with pytest.raises(ValueError):
         misuse()
+
+
+@pytest.mark.parametrize(("mean", "std", "a", "b"), [(0, 0.02, -2, 2), (1, 2, -1, 2), (0, 1, 1, 3)])
+def test_trunc_normal_has_its_distribution(device, mean, std, a, b):
+    drawn = init.trunc_normal_(torch.empty(4000, device=device), mean, std, a, b).numpy(force=True)
+    cdf = statistics.NormalDist(mean, std).cdf
+    quantiles = [(cdf(x) - cdf(a)) / (cdf(b) - cdf(a)) for x in np.sort(drawn).tolist()]
+    assert a <= drawn.min() and drawn.max() <= b
+    assert np.abs(quantiles - np.linspace(0, 1, 4000)).max() < 0.031  # Kolmogorov's test, at 0.1%
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (3, 2, 4)])
+def test_orthogonal_gives_orthonormal_rows_or_columns(device, shape):
+    weight = init.orthogonal_(nn.Parameter(torch.empty(shape, device=device)), gain=2)
+    singular = np.linalg.svd(weight.flatten(1).numpy(force=True), compute_uv=False)
+    assert singular == pytest.approx([2, 2, 2], rel=1e-5)
+
+
+def test_patterned_fills(device):
+    weight = torch.ones(4, 3, device=device)
+    assert (init.sparse_(weight, 0.3) == 0).sum(0).tolist() == [2, 2, 2]
+    assert init.eye_(weight).tolist() == np.eye(4, 3).tolist()
+    ones = init.dirac_(torch.ones(4, 3, 3, device=device), groups=2).nonzero().tolist()
+    assert ones == [[0, 0, 1], [1, 1, 1], [2, 0, 1], [3, 1, 1]]
+
+
+def test_replacing_one_function_leaves_the_others_working(monkeypatch):
+    for name in ("uniform_", "normal_", "constant_"):
+        monkeypatch.setattr(init, name, lambda *args, **kwargs: None)
+    for fill in (init.ones_, init.xavier_normal_, init.kaiming_uniform_):
+        assert fill(torch.zeros(2, 2)).all()

@@ -314,3 +314,49 @@ def test_printing_nests_and_folds_repeated_layers():
         "  )",
         ")",
     ]
+
+
+class Boxed(torch.Tensor):
+    """A wrapper subclass, whose value is in an attribute."""
+
+    def __new__(cls, inner):
+        self = cls._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+        self.inner = inner
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+        tree_map_only = torch.utils._pytree.tree_map_only
+        args, kwargs = tree_map_only(cls, lambda x: x.inner, (args, kwargs))
+        return tree_map_only(torch.Tensor, cls, func(*args, **kwargs))
+
+
+def test_a_wrapper_subclass_is_converted_with_its_gradient(device):
+    module = nn.Module()
+    weight = module.weight = nn.Parameter(Boxed(torch.tensor([1.0, 2.0])))
+    assert not isinstance(weight.data, nn.Parameter)
+    (weight * weight).sum().backward()
+    assert module.to(device, torch.float64).weight is weight and isinstance(weight, nn.Parameter)
+    (weight * weight).sum().backward()
+    for tensor, expected in ((weight, [1, 2]), (weight.grad, [4, 8])):
+        assert tensor.dtype is tensor.inner.dtype is torch.float64
+        assert tensor.inner.tolist() == expected and tensor.inner.device.type == device
+
+
+def test_a_conversion_to_a_wrapper_subclass_replaces_the_parameter():
+    layer = nn.Linear(1, 1)._apply(lambda tensor: Boxed(tensor.detach()))
+    assert type(layer.weight) is Boxed and isinstance(layer.weight, nn.Parameter)
+
+
+def test_share_memory_reaches_every_tensor():
+    assert all(tensor.is_shared() for tensor in Tied().share_memory().state_dict().values())
+
+
+def test_a_buffer_is_assigned_through_an_override_that_lacks_persistent():
+    class Doubling(nn.Module):
+        def register_buffer(self, name, tensor):
+            super().register_buffer(name, tensor * 2)
+
+    module = Doubling()
+    module.mean = nn.Buffer(torch.ones(1))
+    assert module.get_buffer("mean").item() == 2

@@ -29,6 +29,7 @@ class BackwardHookFunction(Function):
     def forward(ctx: Any, receive: _Hook, zeros_if_unused: bool, *tensors: Tensor) -> Any:
         ctx.receive = receive
         ctx.set_materialize_grads(zeros_if_unused)
+        ctx.mark_non_differentiable(*[x for x in tensors if not x.requires_grad])
         return tensors
 
     @staticmethod
@@ -38,8 +39,8 @@ class BackwardHookFunction(Function):
 
 def _watched(values: Any, receive: _Hook, zeros_if_unused: bool) -> Any:
     """The tuple, such that ``receive`` gets a gradient for each item; itself if none has any."""
-    places = [at for at, x in enumerate(values) if isinstance(x, Tensor) and x.requires_grad]
-    if not places or not is_grad_enabled():
+    places = [at for at, x in enumerate(values) if isinstance(x, Tensor)]
+    if not (is_grad_enabled() and any(values[at].requires_grad for at in places)):
         return values
     count = len(values)  # the graph must not keep the values alive
 

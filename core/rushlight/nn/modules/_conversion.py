@@ -81,11 +81,13 @@ class Converting:
 
     def cuda(self, device: int | str | rushlight.device | None = None) -> Self:
         """Move the parameters and buffers to a CUDA device: by default, the current one."""
-        return Converting.to(self, _device_of("cuda", device))
+        return _convert(self, lambda tensor: tensor.cuda(device))
 
     def xpu(self, device: int | str | rushlight.device | None = None) -> Self:
         """Move the parameters and buffers to an XPU device: by default, the current one."""
-        return Converting.to(self, _device_of("xpu", device))
+        from rushlight.accelerator._choice import indexed
+
+        return Converting.to(self, indexed("xpu", device))
 
     def share_memory(self) -> Self:
         """Move the parameters and buffers to memory that other processes can share."""
@@ -121,14 +123,6 @@ def _convert(module: _Module, fn: Callable[[Tensor], Tensor], recurse: bool = Tr
 
     # Many overrides of _apply take only the function.
     return module._apply(convert) if recurse else module._apply(convert, recurse=False)
-
-
-def _device_of(kind: str, given: int | str | rushlight.device | None) -> rushlight.device:
-    if given is None or isinstance(given, int):
-        return rushlight.device(kind, given)
-    if (device := rushlight.device(given)).type != kind:
-        raise RuntimeError(f"Module.{kind}: expected a {kind} device, got {device}")
-    return device
 
 
 def _cast(module: _Module, dtype: rushlight.dtype) -> _Module:

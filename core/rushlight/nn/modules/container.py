@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import itertools
 import operator
+import warnings
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self, overload
 
+from rushlight.nn.modules._parameter_containers import ParameterDict, ParameterList
 from rushlight.nn.modules.module import Module
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["ModuleDict", "ModuleList", "Sequential"]
+__all__ = ["Container", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
+
+
+class Container(Module):
+    """A module with the given children: an old name, which Module has replaced."""
+
+    def __init__(self, **kwargs: Module) -> None:
+        warnings.warn("nn.Container is obsolete; subclass nn.Module", FutureWarning, stacklevel=2)
+        super().__init__()
+        for name, module in kwargs.items():
+            self.add_module(name, module)
 
 
 class _Ordered(Module):
@@ -19,7 +31,7 @@ class _Ordered(Module):
 
     _modules: dict[str, Any]
 
-    def _name_at(self, index: int) -> str:
+    def _get_abs_string_index(self, index: int) -> str:
         names = list(self._modules)
         if not -len(names) <= operator.index(index) < len(names):
             raise IndexError(f"index {index} is out of range for {len(names)} modules")
@@ -45,10 +57,10 @@ class _Ordered(Module):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return self._slice(index)
-        return self._modules[self._name_at(index)]
+        return self._modules[self._get_abs_string_index(index)]
 
     def __setitem__(self, index: int, module: Module) -> None:
-        setattr(self, self._name_at(index), module)
+        setattr(self, self._get_abs_string_index(index), module)
 
     def __delitem__(self, index: int | slice) -> None:
         modules = list(self)

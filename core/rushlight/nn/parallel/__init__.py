@@ -1,0 +1,6 @@
+"""The wrappers that spread a model over devices. A model runs on one device here."""
+
+from rushlight.nn.parallel.data_parallel import DataParallel, data_parallel
+from rushlight.nn.parallel.distributed import DistributedDataParallel
+
+__all__ = ["DataParallel", "DistributedDataParallel", "data_parallel"]
