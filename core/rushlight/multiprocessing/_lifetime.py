@@ -21,7 +21,7 @@ def signal_when_orphaned(number: int) -> None:
         parent.join()
         os.kill(os.getpid(), number)
 
-    if sys.platform == "linux" and parent.is_alive():
+    if sys.platform == "linux":
         # The kernel sends it when the parent's end of this pipe closes, even if the child is stuck
         # with the GIL. PR_SET_PDEATHSIG would fire as soon as the thread that started it ended.
         import fcntl
@@ -29,8 +29,9 @@ def signal_when_orphaned(number: int) -> None:
         fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, number)
         fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
-    else:
-        threading.Thread(target=watch, daemon=True).start()
+        if parent.is_alive():
+            return
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def join_all(processes: Sequence[BaseProcess], seconds: float) -> None:

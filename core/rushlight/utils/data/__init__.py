@@ -1,8 +1,8 @@
 """Datasets, samplers, and the loader that makes batches of them."""
 
+from rushlight.utils.data._utils.fetch import _DatasetKind
 from rushlight.utils.data.dataloader import (
     DataLoader,
-    _DatasetKind,
     default_collate,
     default_convert,
     get_worker_info,

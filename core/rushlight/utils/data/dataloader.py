@@ -11,7 +11,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar, cast
 
 from rushlight import Generator
 from rushlight.utils.data._utils.collate import _pinned, default_collate, default_convert
@@ -100,7 +100,7 @@ class DataLoader(Generic[_T_co]):
         elif batch_size is None:
             _exclude("batch_size=None", drop_last=drop_last)
 
-        self.dataset: Any = dataset
+        self.dataset = cast(Any, dataset)
         if sampler is not None:
             _exclude("sampler", shuffle=shuffle)
         elif iterable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import socket
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -46,7 +47,7 @@ class Pool:
         self.processes: list[BaseProcess] = []
         self.error = ""  # why it stopped, if something went wrong
         self._channels: list[Channel] = []
-        self._timeout = timeout
+        self._timeout, self._owner = timeout, os.getpid()
         # Unlike __del__, this does nothing in a forked copy of the pool.
         self.stop = util.Finalize(self, _stop, (self._channels, self.processes), exitpriority=10)
 
@@ -71,13 +72,15 @@ class Pool:
                     parcel.message = []
 
     def is_running(self) -> bool:
-        return self.stop.still_active() and not self.error
+        return self._owner == os.getpid() and self.stop.still_active()
 
     @contextlib.contextmanager
     def stopping_on_error(self) -> Iterator[None]:
         """Guard an exchange. One that is cut short may leave half a message, so none can follow."""
         if self.error:
             raise RuntimeError(f"DataLoader: the workers were stopped by an earlier {self.error}")
+        if self._owner != os.getpid():
+            raise RuntimeError("DataLoader: this iterator belongs to the process that made it")
         try:
             yield
         except BaseException as error:
