@@ -77,8 +77,10 @@ def assert_same(ours, theirs, tolerance, path=""):
     elif hasattr(theirs, "requires_grad"):
         ours, theirs = ours.detach().numpy(), theirs.detach().numpy()
         np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=path, strict=True)
-    else:
+    elif isinstance(theirs, float):
         assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance / 1000), path
+    else:
+        assert ours == theirs, path
 
 
 def classes(module, base):
@@ -135,7 +137,7 @@ def test_optimizers_agree_and_resume_from_each_other(torch, name, options):
     if (
         name == "Muon"
     ):  # it iterates in bfloat16, so its steps of 1e-3 to 2e-2 agree to a few percent
-        shapes, tolerance = SHAPES[:2], 2e-3
+        shapes, tolerance = SHAPES[:2], 2e-6
     start = draw(99, shapes)
     ours, theirs = (Run(library, name, options, start) for library in (rushlight, torch))
     assert repr(ours.optimizer) == repr(theirs.optimizer)

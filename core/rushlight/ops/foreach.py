@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.ops._declare import function
-from rushlight.ops.reductions import vector_norm
 from rushlight.tensors.tensor import Tensor
 
 # Each of these calls the method of its name, and has an in-place form that does likewise.
@@ -33,7 +32,7 @@ _ELEMENTS: dict[str, Callable[..., Any]] = {
     **{name: _weighted(name) for name in ("addcdiv", "addcdiv_", "addcmul", "addcmul_")},
     **{f"maximum{form}": _method(f"clamp_min{form}") for form in ("", "_")},
     **{f"minimum{form}": _method(f"clamp_max{form}") for form in ("", "_")},
-    "norm": lambda tensor, ord=2, dtype=None: vector_norm(tensor, ord, dtype=dtype),
+    "norm": lambda tensor, ord=2, dtype=None: tensor.norm(ord, dtype=dtype),
     "pow": lambda base, exponent: base**exponent,  # the base may be a number
 }
 

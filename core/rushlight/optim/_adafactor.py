@@ -87,5 +87,5 @@ def _variance(state: State, grad: Tensor, rate: float, eps: float) -> Tensor:
 
 
 def _root_mean_square(tensor: Tensor) -> Tensor:
-    norm: Tensor = vector_norm(tensor, dtype=widened(tensor.dtype))
+    norm: Tensor = vector_norm(tensor.to(widened(tensor.dtype)), 2)
     return norm.div_(math.sqrt(tensor.numel()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -123,19 +124,21 @@ class Elementwise(Builtin):
         return state
 
     def _update_group(self, group: Group) -> None:
-        names, states, last_count = self._buffer_names(group), self.state, None
+        states, last_count = self.state, None
+        fetch = operator.itemgetter("step", *self._buffer_names(group))
         for param in group["params"]:
             if (grad := param.grad) is None:
                 continue
             state = states[param]
             if not state:
                 state.update(self._initial_state(param, group))
-            count = advance(state["step"])
+            step, *buffers = fetch(state)
+            count = advance(step)
             if count != last_count:  # a parameter lags behind if it has ever lacked a gradient
                 last_count = None if self._HOST_SCALARS else count
                 rule, scalars = self._plan_update(group, count, state)
                 run = runner(rule, group)
-            run(param, *map(state.__getitem__, names), grad, *scalars)
+            run(param, *buffers, grad, *scalars)
 
 
 def runner(rule: Operator, group: Group) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -42,7 +43,7 @@ class LBFGS(Checked):
         self._require(not self.param_groups, "takes only one parameter group")
         super().add_param_group(param_group)
 
-    @property
+    @functools.cached_property
     def _params(self) -> list[Tensor]:
         return self.param_groups[0]["params"]  # type: ignore[no-any-return]
 
