@@ -134,10 +134,8 @@ class Run:
 @cases(OPTIMIZERS)
 def test_optimizers_agree_and_resume_from_each_other(torch, name, options):
     shapes, tolerance = SHAPES, 2e-6
-    if (
-        name == "Muon"
-    ):  # it iterates in bfloat16, so its steps of 1e-3 to 2e-2 agree to a few percent
-        shapes, tolerance = SHAPES[:2], 2e-6
+    if name == "Muon":  # it iterates in bfloat16, where one rounding moves a step by up to 1e-4
+        shapes, tolerance = SHAPES[:2], 3e-4
     start = draw(99, shapes)
     ours, theirs = (Run(library, name, options, start) for library in (rushlight, torch))
     assert repr(ours.optimizer) == repr(theirs.optimizer)

@@ -65,7 +65,7 @@ class LBFGS(Checked):
             )
         state.setdefault("func_evals", 0)
         state.setdefault("n_iter", 0)
-        losses = []
+        losses: list[Any] = []
 
         def evaluate() -> tuple[float, Tensor]:
             with rushlight.enable_grad():

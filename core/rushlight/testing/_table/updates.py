@@ -108,7 +108,7 @@ def _rmsprop_in_full(
 
 
 def _rmsprop(param: Array, squares: Array, *rest: Any) -> tuple[Array, Array]:
-    return _rmsprop_momentum(param, squares, 0, *rest, 0)[:2]  # type: ignore[return-value]
+    return _rmsprop_momentum(param, squares, 0, *rest, 0)[:2]
 
 
 def _rmsprop_momentum(
