@@ -1,4 +1,4 @@
-"""Module and nn.utils beside PyTorch: each scenario runs on both libraries, and must see the same."""
+"""Module and nn.utils beside PyTorch: a scenario runs on both, and must see the same."""
 
 import copy
 import importlib

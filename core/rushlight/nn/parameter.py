@@ -96,10 +96,10 @@ class Buffer(Tensor, metaclass=_Markable):
 
 
 #: What needs no values, and so can be done to a tensor that has none yet.
-_WITHOUT_VALUES = frozenset(
-    "__hash__ bfloat16 char copy_ cpu cuda double empty_like float get_device half int long "
-    "requires_grad_ short to type".split()
-)
+_WITHOUT_VALUES = {
+    *("__hash__", "copy_", "cpu", "cuda", "empty_like", "get_device", "requires_grad_", "to"),
+    *("bfloat16", "char", "double", "float", "half", "int", "long", "short", "type"),
+}
 
 
 class UninitializedTensorMixin(_Base):

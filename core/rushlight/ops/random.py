@@ -57,8 +57,9 @@ def _unit(high: Tensor, low: Tensor, dtype: dtypes.dtype, bits: int | None = Non
     return whole.to(dtype) * 2.0**-bits
 
 
-def _draw(generator: Source) -> tuple[int, int]:
-    return (generator or default_generator)._draw()
+def _draw(generator: Source, target: Tensor) -> tuple[int, int]:
+    """A tensor with no data takes nothing from the stream, so building on meta shifts no draw."""
+    return (0, 0) if target.is_meta else (generator or default_generator)._draw()
 
 
 def require(name: str, self: Tensor, holds: bool = True, requirement: str = "") -> None:
@@ -87,7 +88,7 @@ def uniform_(self: Tensor, a: float, b: float, generator: Source) -> Tensor:
     """Fill with numbers from the uniform distribution on [a, b)."""
     require("uniform_", self, a <= b and math.isfinite(b - a), f"[{a}, {b}) is not a finite range")
     fit("uniform_", max(b - a, -a, b), self.dtype)
-    return self._uniform_(a, b, self.dtype, *_draw(generator))
+    return self._uniform_(a, b, self.dtype, *_draw(generator, self))
 
 
 @pointwise(
@@ -104,7 +105,7 @@ def _normal_(self: Tensor, mean: Tensor, std: Tensor, seed: Tensor, draw: Tensor
 def normal_(self: Tensor, mean: float, std: float, generator: Source) -> Tensor:
     """Fill with numbers from a normal distribution."""
     require("normal_", self, std >= 0, f"std must not be negative, got {std}")
-    return self._normal_(mean, std, *_draw(generator))
+    return self._normal_(mean, std, *_draw(generator, self))
 
 
 @pointwise(
@@ -120,7 +121,7 @@ def _exponential_(self: Tensor, rate: Tensor, seed: Tensor, draw: Tensor) -> Ten
 def exponential_(self: Tensor, lambd: float, generator: Source) -> Tensor:
     """Fill with positive numbers from the exponential distribution of rate ``lambd``."""
     require("exponential_", self, lambd > 0, f"lambd must be positive, got {lambd}")
-    return self._exponential_(lambd, *_draw(generator))
+    return self._exponential_(lambd, *_draw(generator, self))
 
 
 @pointwise(
@@ -141,10 +142,10 @@ def fill_integers(name: str, self: Tensor, low: int, high: int, generator: Sourc
     if any(fit(name, n, dtype) != n for n in (low, high - 1)) and not dtype.is_floating_point:
         raise RuntimeError(f"{name}: {dtype} cannot hold the numbers from {low} up to {high}")
     if count < _HALF:
-        return self._integers_(low, count, *_draw(generator))
+        return self._integers_(low, count, *_draw(generator, self))
     # The count is too large for int64. Take 64 bits less 2 ** 63, and fold the excess back.
     blank = empty(self.shape, dtype=dtypes.int64, device=self.device)
-    upper, lower = [x._integers_(0, 1 << 32, *_draw(generator)) for x in (blank.clone(), blank)]
+    upper, lower = [x._integers_(0, 1 << 32, *_draw(generator, x)) for x in (blank.clone(), blank)]
     bits = upper << 32 | lower
     bits = where(bits > count - 1 - _HALF, bits - (count - 2 * _HALF), bits)
     return self.copy_(bits + ((low + 2 * _HALF) % (2 * _HALF) - _HALF))
@@ -203,7 +204,7 @@ def _bernoulli(chance: Tensor, seed: Tensor, draw: Tensor) -> Tensor:
 
 def trials(chance: Tensor, generator: Source) -> Tensor:
     """Bools, each of which is true with its own probability."""
-    return _bernoulli.call(chance, *_draw(generator))
+    return _bernoulli.call(chance, *_draw(generator, chance))
 
 
 def _dropout_backward(grad: Tensor, p: float, scale: float, seed: int, draw: int) -> Tensor:
@@ -229,7 +230,7 @@ def dropout(input: Tensor, p: float, train: bool) -> Tensor:
         raise RuntimeError(f"dropout: the probability must be in [0, 1], got {p}")
     if not train or not p:
         return input
-    return _dropout.call(input, p, 1 / (1 - p) if p < 1 else 0.0, *_draw(None))
+    return _dropout.call(input, p, 1 / (1 - p) if p < 1 else 0.0, *_draw(None, input))
 
 
 @composite(

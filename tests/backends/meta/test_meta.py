@@ -21,3 +21,10 @@ def test_whatever_needs_a_value_is_refused():
     for call in (x.item, x.tolist, x.cpu, x.nonzero, lambda: bool(x)):
         with pytest.raises(RuntimeError, match="meta"):
             call()
+
+
+def test_random_tensors_take_nothing_from_the_generator():
+    state = rl.get_rng_state()
+    rl.dropout(rl.randn(2, device="meta").uniform_().exponential_().bernoulli(), 0.5, True)
+    rl.randperm(3, device="meta")
+    assert rl.equal(rl.get_rng_state(), state)

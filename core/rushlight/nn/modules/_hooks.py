@@ -110,7 +110,7 @@ class _WrappedHook:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {"hook": self.hook, "with_module": self.with_module}
-        return state | {"module": module for module in self._owner()}
+        return state | {"module": self._owner()[0]} if self.with_module else state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         _WrappedHook.__init__(self, state["hook"], state.get("module"))

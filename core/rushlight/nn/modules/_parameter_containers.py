@@ -176,7 +176,7 @@ class ParameterDict(_Holder):
         return ParameterDict((key, default) for key in keys)
 
     def update(self, parameters: Any) -> None:
-        """Add or replace values. Those of a mapping other than an OrderedDict come sorted by key."""
+        """Add or replace values. A mapping other than an OrderedDict is sorted by key."""
         given = dict(parameters)
         is_sorted = isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict)
         for key in sorted(given) if is_sorted else given:

@@ -72,7 +72,7 @@ def cayley(x: Tensor) -> Tensor:
 
 
 def householder(x: Tensor) -> Tensor:
-    """The product of the reflections that lie below the diagonal, times the signs that lie on it."""
+    """The product of the reflections stored below the diagonal, times the signs on it."""
     identity = identity_like(x)
     normals = x.tril(-1) + identity
     # All the reflections at once: their product is I - V S⁻¹ Vᵀ, for this triangular S.

@@ -43,7 +43,7 @@ def cached() -> Iterator[None]:
 class ParametrizationList(ModuleList):
     """The functions that compute one tensor, and the tensors that the first of them is given.
 
-    Those are ``original``, or ``original0``, ``original1``... if its ``right_inverse`` gives several.
+    Those are ``original``, or else ``original0`` and so on, if ``right_inverse`` gives several.
     """
 
     def __init__(self, modules: Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
