@@ -1,6 +1,16 @@
 """Neural networks: modules, the parameters that they hold, and the functions that they apply."""
 
-from rushlight.nn import attention, functional, init, modules, parallel, parameter, utils
+from rushlight.nn import (
+    attention,
+    common_types,
+    functional,
+    grad,
+    init,
+    modules,
+    parallel,
+    parameter,
+    utils,
+)
 from rushlight.nn.functional._linear_loss import LinearCrossEntropyOptions
 from rushlight.nn.modules import *  # noqa: F403
 from rushlight.nn.parallel import DataParallel
@@ -14,11 +24,13 @@ __all__ = [
     "UninitializedBuffer",
     "UninitializedParameter",
     "attention",
+    "common_types",
     "functional",
+    "grad",
     "init",
     "modules",
     "parallel",
     "parameter",
     "utils",
 ]
-__all__ += modules.__all__
+__all__ += vars(modules)["__all__"]

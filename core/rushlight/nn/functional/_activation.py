@@ -6,8 +6,10 @@ from collections.abc import Callable
 from rushlight.dispatch.operator import Operator, operators
 from rushlight.dispatch.overrides import overridable
 from rushlight.ops import activations, rectifiers
-from rushlight.ops._forms import Form, build, write_out
+from rushlight.ops._forms import build, write_out
+from rushlight.ops.losses import check_floating, widen
 from rushlight.tensors.dtypes import dtype as _dtype
+from rushlight.tensors.dtypes import finfo
 from rushlight.tensors.tensor import Tensor
 
 __all__ = [
@@ -17,6 +19,7 @@ __all__ = [
     "elu_",
     "gelu",
     "glu",
+    "gumbel_softmax",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
@@ -49,7 +52,7 @@ __all__ = [
 ]
 
 
-def _form(operator: str, name: str | None = None) -> Form:
+def _form(operator: str, name: str | None = None) -> Callable[..., Tensor]:
     """The function that takes just what its operator does."""
     form = build(name or operator, [operators[f"aten.{operator}"]], as_method=False)
     form.__module__ = __name__
@@ -230,3 +233,24 @@ def softmin(
     if dim is None:
         dim = _guess_dim("softmin", input, _stacklevel)
     return activations.softmax.call(-input, dim, dtype)
+
+
+@overridable
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A differentiable draw of one class: ``softmax((logits + Gumbel noise) / tau)``.
+
+    With ``hard`` the result is one-hot, and has the gradient of the soft one.
+    """
+    if eps != 1e-10:
+        warnings.warn("gumbel_softmax: eps is deprecated, and changes nothing", stacklevel=3)
+    check_floating("gumbel_softmax", logits)
+    dtype, (wide,) = widen(logits)
+    # A wait of exactly zero would make the noise infinite, and the softmax NaN.
+    waits = wide.new_empty(wide.shape).exponential_().clamp(min=finfo(wide.dtype).tiny)
+    soft = ((wide - waits.log()) / tau).softmax(dim)
+    if not hard:
+        return soft.to(dtype)
+    one_hot = soft.new_zeros(soft.shape).scatter(dim, soft.argmax(dim, keepdim=True), 1.0)
+    return (one_hot + (soft - soft.detach())).to(dtype)

@@ -12,10 +12,12 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_tbc",
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
     "fold",
+    "native_channel_shuffle",
     "pixel_shuffle",
     "pixel_unshuffle",
     "unfold",
@@ -32,9 +34,21 @@ conv1d, conv2d, conv3d = (_operator(f"conv{rank}d") for rank in (1, 2, 3))
 conv_transpose1d, conv_transpose2d, conv_transpose3d = (
     _operator(f"conv_transpose{rank}d") for rank in (1, 2, 3)
 )
-channel_shuffle = _operator("channel_shuffle")
+channel_shuffle = native_channel_shuffle = _operator("channel_shuffle")
 pixel_shuffle = _operator("pixel_shuffle")
 pixel_unshuffle = _operator("pixel_unshuffle")
+
+
+@overridable
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
+    """``conv1d`` of ``(time, batch, channels)`` with a weight ``(width, channels, filters)``."""
+    if input.ndim != 3 or weight.ndim != 3:
+        raise RuntimeError(
+            f"conv_tbc: the input and the weight need 3 dimensions each, got shapes "
+            f"{tuple(input.shape)} and {tuple(weight.shape)}"
+        )
+    result = conv1d(input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, padding=pad)
+    return result.permute(2, 0, 1).contiguous()
 
 
 @overridable

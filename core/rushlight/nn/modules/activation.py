@@ -3,7 +3,9 @@
 import warnings
 
 from rushlight.nn import functional as F
-from rushlight.nn.init import constant_
+
+# Libraries look for all three here, to replace them while they load a model.
+from rushlight.nn.init import constant_, xavier_normal_, xavier_uniform_  # noqa: F401
 from rushlight.nn.modules._layer import Device, DType, blank, check_dims, shows
 from rushlight.nn.modules.attention import MultiheadAttention
 from rushlight.nn.modules.module import Module

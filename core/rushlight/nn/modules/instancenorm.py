@@ -42,7 +42,7 @@ class _InstanceNorm(_NormBase):
         check_dims(self, input, self._get_no_batch_dim(), self._get_no_batch_dim() + 1)
 
     def _channels_of(self, input: Tensor) -> int:
-        return input.shape[-self._get_no_batch_dim()]
+        return int(input.shape[-self._get_no_batch_dim()])
 
     def _apply_instance_norm(self, input: Tensor) -> Tensor:
         tensors = self.running_mean, self.running_var, self.weight, self.bias
