@@ -177,7 +177,19 @@ def test_the_two_gradients_of_a_convolution_are_its_adjoints():
         nn.grad.conv1d_input(signal.shape, weight, grad)
 
 
-def test_a_layer_warns_at_the_line_that_called_it():
-    with pytest.warns(UserWarning, match="dim=1") as caught:
-        nn.Softmax()(torch.empty(2, 3, device="meta"))
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: nn.Softmax()(x),
+        lambda x: F.log_softmax(x),
+        lambda x: nn.MSELoss()(x, x[0]),
+        lambda x: nn.L1Loss(reduce=False),
+        lambda x: F.kl_div(x, x),
+        lambda x: nn.Sequential(nn.Dropout2d())(x),
+        lambda x: nn.InstanceNorm1d(5)(x),
+    ],
+)
+def test_a_warning_points_at_the_line_that_made_the_call(call):
+    with pytest.warns(UserWarning) as caught:
+        call(torch.empty(2, 3, device="meta"))
+    assert (caught[0].filename, caught[0].lineno) == (__file__, call.__code__.co_firstlineno)

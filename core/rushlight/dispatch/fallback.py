@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections import Counter
 from typing import Any
 
@@ -13,6 +11,7 @@ from rushlight.dispatch.backend import Backend, device_of, structured
 from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator, map_tensors, tensors_in
 from rushlight.dispatch.state import below_layers
+from rushlight.dispatch.warning import warn
 from rushlight.tensors import host
 from rushlight.tensors.devices import CPU, device
 from rushlight.tensors.impl import TensorImpl
@@ -101,18 +100,7 @@ class CpuFallback:
             message = (
                 f"{op.qualified_name} has no kernel on the {self._name} device, and runs on the CPU"
             )
-            warnings.warn(message, FallbackWarning, stacklevel=_user_level())
-
-
-def _user_level() -> int:
-    """The ``stacklevel`` of the nearest caller outside the core."""
-    level, frame = 1, sys._getframe(1)
-    while (
-        frame.f_back
-        and frame.f_globals.get("__name__", "rushlight").partition(".")[0] == "rushlight"
-    ):
-        level, frame = level + 1, frame.f_back
-    return level
+            warn(message, FallbackWarning)
 
 
 def fallback_counts(device_type: str) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """The deprecated pair of flags that losses still accept in place of ``reduction``."""
 
-import warnings
+from rushlight.dispatch.warning import warn
 
 
 def choose(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
@@ -11,5 +11,5 @@ def choose(size_average: bool | None, reduce: bool | None, reduction: str) -> st
         meant = "none"
     else:
         meant = "mean" if size_average is None or size_average else "sum"
-    warnings.warn(f"size_average and reduce are deprecated; pass reduction={meant!r}", stacklevel=3)
+    warn(f"size_average and reduce are deprecated; pass reduction={meant!r}")
     return meant

@@ -1,10 +1,10 @@
 """Nonlinearities."""
 
-import warnings
 from collections.abc import Callable
 
 from rushlight.dispatch.operator import Operator, operators
 from rushlight.dispatch.overrides import overridable
+from rushlight.dispatch.warning import warn
 from rushlight.ops import activations, rectifiers
 from rushlight.ops._forms import build, write_out
 from rushlight.ops.losses import check_floating, widen
@@ -198,9 +198,9 @@ def softsign(input: Tensor) -> Tensor:
 
 def _guess_dim(name: str, input: Tensor, stacklevel: int) -> int:
     dim = 0 if input.ndim in (0, 1, 3) else 1
-    warnings.warn(
+    warn(
         f"{name}: leaving out dim is deprecated; pass dim={dim} to keep this result",
-        stacklevel=stacklevel + 1,
+        outward=stacklevel - 3,  # 3 is the caller of the public function
     )
     return dim
 
@@ -244,7 +244,7 @@ def gumbel_softmax(
     With ``hard`` the result is one-hot, and has the gradient of the soft one.
     """
     if eps != 1e-10:
-        warnings.warn("gumbel_softmax: eps is deprecated, and changes nothing", stacklevel=3)
+        warn("gumbel_softmax: eps is deprecated, and changes nothing")
     check_floating("gumbel_softmax", logits)
     dtype, (wide,) = widen(logits)
     # A wait of exactly zero would make the noise infinite, and the softmax NaN.

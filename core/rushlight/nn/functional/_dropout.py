@@ -1,9 +1,8 @@
 """Dropout."""
 
-import warnings
-
 from rushlight.dispatch.operator import Operator
 from rushlight.dispatch.overrides import overridable
+from rushlight.dispatch.warning import warn
 from rushlight.ops import dropouts, random
 from rushlight.tensors.tensor import Tensor
 
@@ -63,10 +62,9 @@ def dropout2d(
 ) -> Tensor:
     """``dropout`` of whole channels, for an input ``(batch, channels, height, width)``."""
     if input.ndim != 4:
-        warnings.warn(
+        warn(
             f"dropout2d: expected 4 dimensions, got shape {input._impl.shape}; its first two are "
-            "taken for the batch and the channels",
-            stacklevel=3,
+            "taken for the batch and the channels"
         )
     return _drop("dropout2d", dropouts.feature_dropout, input, p, training, inplace)
 
@@ -77,10 +75,9 @@ def dropout3d(
 ) -> Tensor:
     """``dropout`` of whole channels, for an input ``([batch,] channels, depth, height, width)``."""
     if input.ndim not in (4, 5):
-        warnings.warn(
+        warn(
             f"dropout3d: expected 4 or 5 dimensions, got shape {input._impl.shape}; its first is "
-            "taken for the channels",
-            stacklevel=3,
+            "taken for the channels"
         )
     batched = input.ndim == 5
     return _drop("dropout3d", dropouts.feature_dropout, input, p, training, inplace, batched)

@@ -2,10 +2,10 @@
 
 import math
 import re
-import warnings
 from dataclasses import dataclass
 
 from rushlight.dispatch.overrides import overridable
+from rushlight.dispatch.warning import warn
 from rushlight.nn.functional._linear import linear
 from rushlight.nn.functional._loss import cross_entropy
 from rushlight.ops.linear_loss import chunked_cross_entropy
@@ -100,10 +100,9 @@ def linear_cross_entropy(
                 ignored,
                 size,
             ).to(input.dtype)
-        warnings.warn(
+        warn(
             f"{name}: all the logits are computed at once, since chunks need a matrix as the "
-            "weight, int64 targets and no label_smoothing",
-            stacklevel=3,
+            "weight, int64 targets and no label_smoothing"
         )
     bias = None if linear_bias is None else linear_bias.flatten()
     scores = linear(input, linear_weight.flatten(0, -2), bias).reshape(logits)

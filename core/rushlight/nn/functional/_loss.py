@@ -4,9 +4,9 @@ Each takes a ``reduction``: the "mean" of the losses, their "sum", or with "none
 """
 
 import math
-import warnings
 
 from rushlight.dispatch.overrides import overridable
+from rushlight.dispatch.warning import warn
 from rushlight.nn import _reduction
 from rushlight.ops import loss_terms, losses
 from rushlight.tensors.strides import broadcast
@@ -126,10 +126,7 @@ def kl_div(
     of the first dimension, which gives the mean Kullback-Leibler divergence.
     """
     if reduction == "mean" and size_average is None and reduce is None:
-        warnings.warn(
-            "kl_div: 'mean' averages over the classes too; the mean divergence is 'batchmean'",
-            stacklevel=3,
-        )
+        warn("kl_div: 'mean' averages over the classes too; the mean divergence is 'batchmean'")
     reduction = _reduction.choose(size_average, reduce, reduction)
     if not (input.is_floating_point() and target.is_floating_point()):
         raise RuntimeError(f"kl_div: expected floats, got {input.dtype} and {target.dtype}")

@@ -3,10 +3,10 @@
 Each takes a ``reduction``: the "mean" of the losses, their "sum", or with "none", each of them.
 """
 
-import warnings
 from collections.abc import Callable
 
 from rushlight.dispatch.overrides import overridable
+from rushlight.dispatch.warning import warn
 from rushlight.nn import _reduction
 from rushlight.ops import loss_terms, losses
 from rushlight.ops.arithmetic import square
@@ -18,10 +18,9 @@ __all__ = ["huber_loss", "l1_loss", "mse_loss", "smooth_l1_loss"]
 def _check(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
     shape = input._impl.shape
     if shape != target._impl.shape:
-        warnings.warn(
+        warn(
             f"{name}: an input of shape {shape} is broadcast with a target of shape "
-            f"{target._impl.shape}, which is rarely what is meant",
-            stacklevel=4,
+            f"{target._impl.shape}, which is rarely what is meant"
         )
     if weight is not None and weight._impl.shape != shape:
         raise ValueError(

@@ -1,7 +1,6 @@
 """Nonlinearities as layers."""
 
-import warnings
-
+from rushlight.dispatch.warning import warn
 from rushlight.nn import functional as F
 
 # Libraries look for all three here, to replace them while they load a model.
@@ -137,7 +136,7 @@ class Hardtanh(_MaybeInPlace):
         super().__init__(inplace)
         if min_value is not None or max_value is not None:
             message = "Hardtanh: min_value and max_value are deprecated; pass min_val and max_val"
-            warnings.warn(message, FutureWarning, stacklevel=2)
+            warn(message, FutureWarning)
         self.min_val = min_val if min_value is None else min_value
         self.max_val = max_val if max_value is None else max_value
         if self.min_val >= self.max_val:
@@ -333,21 +332,21 @@ class Softmax(_AlongDim):
     """``exp(input)``, scaled to sum to 1 along ``dim``."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmax(input, self.dim, _stacklevel=5)
+        return F.softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongDim):
     """The logarithm of ``Softmax``, without underflow."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.log_softmax(input, self.dim, _stacklevel=5)
+        return F.log_softmax(input, self.dim)
 
 
 class Softmin(_AlongDim):
     """``Softmax`` of ``-input``."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.softmin(input, self.dim, _stacklevel=5)
+        return F.softmin(input, self.dim)
 
 
 class Softmax2d(Module):

@@ -1,8 +1,8 @@
 """Layers that standardize each channel of each sample."""
 
-import warnings
 from typing import Any
 
+from rushlight.dispatch.warning import warn
 from rushlight.nn import functional as F
 from rushlight.nn.modules._layer import Device, DType, check_dims
 from rushlight.nn.modules.batchnorm import _LazyNormBase, _NormBase
@@ -58,7 +58,7 @@ class _InstanceNorm(_NormBase):
             )
             if self.affine:
                 raise ValueError(message)
-            warnings.warn(message, stacklevel=2)
+            warn(message)
         if input.ndim == self._get_no_batch_dim():
             return self._apply_instance_norm(input.unsqueeze(0)).squeeze(0)
         return self._apply_instance_norm(input)

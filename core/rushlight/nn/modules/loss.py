@@ -1,9 +1,9 @@
 """Loss functions as modules."""
 
 import math
-import warnings
 from collections.abc import Callable
 
+from rushlight.dispatch.warning import warn
 from rushlight.nn import _reduction
 from rushlight.nn import functional as F
 from rushlight.nn.functional._ctc import Lengths
@@ -145,7 +145,7 @@ class NLLLoss2d(NLLLoss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(weight, size_average, ignore_index, reduce, reduction)
-        warnings.warn("NLLLoss2d is deprecated; use NLLLoss", FutureWarning, stacklevel=2)
+        warn("NLLLoss2d is deprecated; use NLLLoss", FutureWarning)
 
 
 class CrossEntropyLoss(_WeightedLoss):
