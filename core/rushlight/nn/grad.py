@@ -25,8 +25,8 @@ def _declare(rank: int) -> list[Callable[..., Tensor]]:
         input: Tensor, weight: Tensor, grad_output: Tensor, groups: int, **sizes: Sizes
     ) -> list[Any]:
         """The geometry in full, if the gradient fits the convolution that it describes."""
-        geometry = [per_dimension(name, *setting, rank, least=0) for setting in sizes.items()]
-        plain = False, (0,) * rank, groups
+        geometry: list[Any] = [per_dimension(name, *each, rank, least=0) for each in sizes.items()]
+        plain: list[Any] = [False, (0,) * rank, groups]
         shape = convolution._convolution_shape(input, weight, None, *geometry, *plain).shape
         if grad_output.shape != shape:
             raise RuntimeError(

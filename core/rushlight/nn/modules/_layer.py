@@ -11,7 +11,7 @@ from rushlight.nn.modules.utils import _ntuple
 from rushlight.nn.parameter import Parameter
 from rushlight.tensors.tensor import Tensor
 
-Device = rushlight.device | str | int | None
+Device = rushlight.device | str | None
 DType = rushlight.dtype | None
 #: One number for all the spatial dimensions, or one for each.
 Sizes = int | Sequence[int]
@@ -32,7 +32,8 @@ class Spatial(Module):
 
 def blank(shape: Sizes, device: Device, dtype: DType) -> Parameter:
     """A parameter for ``reset_parameters`` to fill."""
-    return Parameter(rushlight.empty(shape, device=device, dtype=dtype))
+    sizes = shape if isinstance(shape, Sequence) else (shape,)
+    return Parameter(rushlight.empty(sizes, device=device, dtype=dtype))
 
 
 def add_affine(

@@ -82,7 +82,7 @@ class _NormBase(Spatial):
         raise NotImplementedError(f"{self._get_name()} does not define _check_input_dim")
 
     def _channels_of(self, input: Tensor) -> int:
-        return input.shape[1]
+        return int(input.shape[1])
 
     def _load_from_state_dict(
         self,

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.nn import functional as F
 from rushlight.nn.modules._layer import Sizes, Spatial, shows
 from rushlight.tensors.tensor import Tensor
 
@@ -157,7 +156,7 @@ class AvgPool1d(_AvgPoolNd):
 
     def forward(self, input: Tensor) -> Tensor:
         window = self.kernel_size, self.stride, self.padding, self.ceil_mode
-        return F.avg_pool1d(input, *window, self.count_include_pad)
+        return self._functional("avg_pool")(input, *window, self.count_include_pad)
 
 
 class AvgPool2d(_AvgPoolNd):

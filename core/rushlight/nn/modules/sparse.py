@@ -100,7 +100,8 @@ class Embedding(_Table):
     ) -> Self:
         """A layer over an existing matrix, which is not trained unless ``freeze`` is false."""
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*cls._shape_of_table(embeddings), *options, _weight=embeddings, _freeze=freeze)
+        rows, width = cls._shape_of_table(embeddings)
+        return cls(rows, width, *options, _weight=embeddings, _freeze=freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.sparse
@@ -155,9 +156,9 @@ class EmbeddingBag(_Table):
         padding_idx: int | None = None,
     ) -> Self:
         """A layer over an existing matrix, which is not trained unless ``freeze`` is false."""
-        shape = cls._shape_of_table(embeddings)
+        rows, width = cls._shape_of_table(embeddings)
         options = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        layer = cls(*shape, *options, embeddings, include_last_offset, padding_idx)
+        layer = cls(rows, width, *options, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(
