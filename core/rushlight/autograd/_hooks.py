@@ -44,7 +44,7 @@ class RemovableHandle:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         global _ids
-        table, self.id, extra = (*state, None)[:3]
+        table, self.id, extra = state[0], state[1], state[2] if len(state) > 2 else ()
         self.hooks_dict_ref = weakref.ref(OrderedDict() if table is None else table)
         self.extra_dict_ref = tuple(map(weakref.ref, extra or ()))
         _ids = itertools.count(max(next(_ids), self.id + 1))  # it may be from another process

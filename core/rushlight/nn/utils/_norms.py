@@ -34,7 +34,7 @@ def norm_except_dim(weight: Tensor, dim: int) -> Tensor:
     """The norm of each slice along ``dim``, shaped to broadcast. For -1, that of the whole."""
     if dim == -1:
         return vector_norm(weight, 2)
-    return along(vector_norm(as_matrix(weight, dim), 2, [1]), dim, weight.ndim)
+    return along(vector_norm(as_matrix(weight, dim), 2, 1), dim, weight.ndim)
 
 
 def with_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:

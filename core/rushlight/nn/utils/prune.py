@@ -41,7 +41,8 @@ class BasePruningMethod(ABC):
 
     def apply_mask(self, module: Module) -> Tensor:
         original: Tensor = getattr(module, f"{self._tensor_name}_orig")
-        return original * getattr(module, f"{self._tensor_name}_mask").to(original.dtype)
+        mask: Tensor = getattr(module, f"{self._tensor_name}_mask")
+        return original * mask.to(original.dtype)
 
     def __call__(self, module: Module, inputs: Any) -> None:
         setattr(module, self._tensor_name, self.apply_mask(module))
@@ -179,6 +180,7 @@ class _Lowest(BasePruningMethod):
     """Prunes the elements or slices that rank lowest: a number of them, or a fraction."""
 
     PRUNING_TYPE = "unstructured"
+    amount: Any
 
     def __init__(self, amount: float) -> None:
         if not isinstance(amount, numbers.Real):
@@ -246,7 +248,7 @@ class LnStructured(_LowestSlices):
         self.n = n
 
     def _row_ranks(self, matrix: Tensor) -> Tensor:
-        return vector_norm(matrix, 2 if self.n == "fro" else float(self.n), [1])
+        return vector_norm(matrix, 2 if self.n == "fro" else float(self.n), 1)
 
 
 def identity(module: _Module, name: str) -> _Module:
