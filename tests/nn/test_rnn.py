@@ -150,7 +150,11 @@ def test_a_packed_batch_runs_on_meta():
     output, _ = layer(rnn.pack_padded_sequence(x.to("meta"), [1, 3], enforce_sorted=False))
     padded, lengths = rnn.pad_packed_sequence(output)
     padded.sum().backward()
-    assert (padded.shape, lengths.shape, layer.weight_hh_l0.grad.shape) == ((3, 2, 6), (2,), (12, 3))
+    assert (padded.shape, lengths.shape, layer.weight_hh_l0.grad.shape) == (
+        (3, 2, 6),
+        (2,),
+        (12, 3),
+    )
 
 
 def replace_in_table(layer, weight):
@@ -183,6 +187,23 @@ def test_a_replaced_weight_is_used(replace):
     assert grad(last, weight)[0].item() == 5
 
 
+@pytest.mark.parametrize("how", ["parametrizations", "hook"])
+@pytest.mark.filterwarnings("ignore:.*weight_norm:FutureWarning")
+def test_a_computed_weight_is_computed_again_for_each_call(how):
+    layer, x = nn.GRU(2, 3), rushlight.randn(3, 2)
+    plain = copy.deepcopy(layer)
+    (nn.utils if how == "hook" else nn.utils.parametrizations).weight_norm(layer, "weight_hh_l0")
+    (scale,) = (each for each in layer.parameters() if each.shape == (9, 1))
+    for _ in range(2):
+        output, _ = layer(x)
+        assert_close(output, plain(x)[0])
+        assert grad(output.sum(), scale)[0].ne(0).all()
+        scale.data *= 2
+        plain.weight_hh_l0.data *= 2
+    if how != "hook":
+        assert_close(copy.deepcopy(layer)(x), plain(x))
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_uses_its_own_weights(duplicate):
     layer, x = nn.LSTM(2, 3), rushlight.ones(2, 2, dtype=rushlight.float64)
@@ -196,7 +217,12 @@ def test_a_copy_uses_its_own_weights(duplicate):
 def test_packing_takes_the_longest_first_and_keeps_ties_in_order(device):
     parts = [rushlight.tensor(x, device=device) for x in ([1], [2, 3, 4], [5], [6, 7])]
     packed = rnn.pack_sequence(parts, enforce_sorted=False)
-    assert [x.tolist() for x in packed] == [[2, 6, 1, 5, 3, 7, 4], [4, 2, 1], [1, 3, 0, 2], [2, 0, 3, 1]]
+    assert [x.tolist() for x in packed] == [
+        [2, 6, 1, 5, 3, 7, 4],
+        [4, 2, 1],
+        [1, 3, 0, 2],
+        [2, 0, 3, 1],
+    ]
     padded, lengths = rnn.pad_packed_sequence(packed, True, -1)
     assert padded.tolist() == [[1, -1, -1], [2, 3, 4], [5, -1, -1], [6, 7, -1]]
     assert (lengths.tolist(), lengths.device.type) == ([1, 3, 1, 2], "cpu")

@@ -74,9 +74,10 @@ def parameters_of(function):
 def test_a_class_has_the_same_methods_and_signatures(torch, name):
     ours, theirs = getattr(rushlight.nn, name), getattr(torch.nn, name)
     for member, function in vars(theirs).items():
-        if inspect.isfunction(function) and (member[0] != "_" or member.endswith("_block")):
-            if member != "check_hidden_size":  # its default is a message
-                assert parameters_of(getattr(ours, member)) == parameters_of(function), member
+        is_known = member[0] != "_" or member.endswith("_block")
+        # The default of check_hidden_size is a message.
+        if inspect.isfunction(function) and is_known and member != "check_hidden_size":
+            assert parameters_of(getattr(ours, member)) == parameters_of(function), member
     if name not in RECURRENT:
         assert parameters_of(ours) == parameters_of(theirs)
 
@@ -263,8 +264,12 @@ def test_a_layer_with_a_module_for_its_activation_trains_alike(torch, side, stac
 
 @pytest.mark.parametrize(
     ("name", "args"),
-    [("LSTM", (40, 50)), ("GRUCell", (40, 50)), ("Transformer", (40, 2, 1, 1, 50))]
-    + [("MultiheadAttention", (600, 2, 0, True, True, False, 20))],
+    [
+        ("LSTM", (40, 50)),
+        ("GRUCell", (40, 50)),
+        ("Transformer", (40, 2, 1, 1, 50)),
+        ("MultiheadAttention", (600, 2, 0, True, True, False, 20)),
+    ],
 )
 def test_parameters_start_from_the_same_distributions(torch, name, args):
     torch.manual_seed(0)
@@ -364,7 +369,7 @@ rnn.PackedSequence(ones(2), ones(1, device="meta"))
 def test_a_mistake_raises_the_same_kind_of_error(torch, code):
     def error(library):
         names = {"nn": library.nn, "rnn": library.nn.utils.rnn, "ones": library.ones}
-        with pytest.raises(Exception) as caught:  # noqa: B017, PT011
+        with pytest.raises(Exception) as caught:
             eval(code, names)
         return caught.type
 

@@ -83,7 +83,7 @@ def _composed(
 
 def _is_transformed(*values: Any) -> bool:
     """Whether ``vmap`` or ``grad`` is at work, which cannot follow writes to shared buffers."""
-    return any([x._impl.level for x in tensors_in(values)])
+    return any(x._impl.level for x in tensors_in(values))
 
 
 def _composed_gradients(

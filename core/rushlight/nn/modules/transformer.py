@@ -47,7 +47,7 @@ def _get_clones(module: Module, N: int) -> ModuleList:
 
 
 def _get_seq_len(src: Tensor, batch_first: bool) -> int:
-    return src.shape[1 if batch_first and src.ndim == 3 else 0]
+    return src._impl.shape[1 if batch_first and src.ndim == 3 else 0]
 
 
 def _detect_is_causal_mask(
@@ -345,7 +345,7 @@ class Transformer(Module):
 
     @staticmethod
     def generate_square_subsequent_mask(
-        sz: int, device: Device = None, dtype: DType = None
+        sz: int, device: rushlight.device | str | None = None, dtype: DType = None
     ) -> Tensor:
         """The causal mask: minus infinity above the diagonal, and zero elsewhere."""
         return rushlight.full((sz, sz), -math.inf, dtype=dtype, device=device).triu(1)
