@@ -14,7 +14,7 @@ from rushlight.ops.creation import empty_strided
 from rushlight.ops.storages import over
 from rushlight.ops.subclasses import _make_wrapper_subclass
 from rushlight.storage import TypedStorage
-from rushlight.tensors import devices, dtypes
+from rushlight.tensors import devices, dtypes, strides
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
 
@@ -26,6 +26,12 @@ _relocate: contextvars.ContextVar[Callable[[str], devices.device]] = contextvars
 
 def _element_size(dtype: dtypes.dtype) -> int:
     return dtype.itemsize
+
+
+def _get_layout(name: str) -> strides.layout:
+    if name != "torch.strided":
+        raise NotImplementedError("a saved tensor has a layout other than torch.strided")
+    return strides.strided
 
 
 def _check_description(dtype: Any, *shapes: Any) -> None:

@@ -27,7 +27,7 @@ def _get_torch_home() -> str:
 
 
 def get_dir() -> str:
-    """The cache: what ``set_dir`` chose, or ``hub`` in ``$TORCH_HOME``, or in ``~/.cache/torch``."""
+    """The cache: what ``set_dir`` chose, or ``hub`` in ``$TORCH_HOME`` or ``~/.cache/torch``."""
     return os.path.join(_get_torch_home(), "hub") if _hub_dir is None else _hub_dir
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import io
 import sys
 from collections.abc import Iterator
 from typing import Any, Self
@@ -173,6 +175,11 @@ FloatStorage = Storage = _storage_type("Float", dtypes.float32)
 DoubleStorage = _storage_type("Double", dtypes.float64)
 ComplexFloatStorage = _storage_type("ComplexFloat", dtypes.complex64)
 ComplexDoubleStorage = _storage_type("ComplexDouble", dtypes.complex128)
+
+
+def _load_from_bytes(b: bytes) -> Any:
+    """What PyTorch's plain pickles of tensors call, with a checkpoint of one storage."""
+    return importlib.import_module("rushlight.serialization").load(io.BytesIO(b))
 
 
 def is_storage(obj: Any, /) -> bool:

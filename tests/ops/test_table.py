@@ -21,7 +21,12 @@ NOT_OPERATORS = {
     *("__dlpack__", "__dlpack_device__", "from_dlpack", "is_inference", "cuda"),
 }
 # The same goes for all that these modules define.
-NOT_FAMILIES = ("rushlight.ops.legacy", "rushlight.ops.predicates", "rushlight.ops.pinning", "rushlight.ops.storages")
+NOT_FAMILIES = (
+    "rushlight.ops.legacy",
+    "rushlight.ops.predicates",
+    "rushlight.ops.pinning",
+    "rushlight.ops.storages",
+)
 
 
 # The tests of packaging run the same kit on the NumPy device.

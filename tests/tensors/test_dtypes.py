@@ -72,6 +72,23 @@ def test_the_limits_of_floats_are_numpys(name):
     assert ours.resolution == 10.0**-theirs.precision
 
 
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"])
+def test_the_limits_of_8_bit_floats_are_known(name):
+    ours, theirs = rl.finfo(getattr(rl, f"float8_{name}")), ml_dtypes.finfo(f"float8_{name}")
+    for limit in ("bits", "eps", "min", "max", "smallest_normal"):
+        assert getattr(ours, limit) == float(getattr(theirs, limit))
+
+
+@pytest.mark.parametrize("dtype", [rl.uint16, rl.uint64, rl.float8_e5m2, rl.float4_e2m1fn_x2])
+def test_dtypes_that_are_only_names_are_refused_however_they_are_asked_for(dtype):
+    x = rl.ones(8)
+    for use in (x.to, x.view, lambda d: rl.tensor([1], dtype=d), lambda d: x.sum(dtype=d)):
+        with pytest.raises(TypeError, match=dtype._name):
+            use(dtype)
+    with pytest.raises(TypeError, match="floating-point"):
+        rl.set_default_dtype(dtype)
+
+
 def test_a_dtype_that_the_device_lacks_is_named():
     with pytest.raises(TypeError, match=r"cpu device does not support torch\.complex64"):
         rl.zeros(2, dtype=rl.complex64)

@@ -226,6 +226,8 @@ class Loop:
                 iteration.check_distinct_elements(name, result)
         else:
             results = self._results(args, call, lowered)
+        for result in results:  # before a renderer meets it
+            backend.require(result.dtype)
         returned = [] if written else self._returned(args, call, results)
         if backend.renderer is None:
             return below_layers(self._unfused(call, results, returned))

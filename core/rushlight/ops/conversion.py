@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,7 +24,6 @@ from rushlight.ops.arithmetic import zero_gradient
 from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types, resolve
-from rushlight.tensors.storage import BorrowedStorage
 from rushlight.tensors.strides import memory_format as MemoryFormat
 from rushlight.tensors.tensor import Tensor, allocator, method
 
@@ -251,10 +249,10 @@ def resize_(self: Tensor, *size: Any) -> Tensor:
         raise RuntimeError("resize_: cannot resize a tensor that requires grad")
     storage, resized = self.untyped_storage(), self.new_empty(shape)
     if (self._offset + resized.numel()) * self.itemsize > storage._nbytes and resized.numel():
-        # Beyond the storage's own reference and the argument, an array is looking at it.
-        is_lent = self.is_cpu and sys.getrefcount(storage.buffer) > 2
-        if is_lent or isinstance(storage, BorrowedStorage):
-            raise RuntimeError(f"resize_: cannot grow to {shape} memory that NumPy shares")
+        if not storage.resizable():
+            raise RuntimeError(
+                f"resize_: cannot grow to {shape} memory that NumPy shares, or that is mapped"
+            )
         old = self.as_strided((storage._nbytes // self.itemsize,), (1,), 0)
         new = self.new_empty(self._offset + resized.numel())
         new[: len(old)] = old

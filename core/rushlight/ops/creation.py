@@ -36,8 +36,8 @@ LIKE_OPTIONS = f"{OPTIONS}, MemoryFormat? memory_format=None"
 @function
 def set_default_dtype(d: dtypes.dtype) -> None:
     """Choose the floating-point dtype that Python floats become, for all threads."""
-    if not isinstance(d, dtypes.dtype) or not d.is_floating_point:
-        raise TypeError(f"set_default_dtype: expected a floating-point dtype, got {d}")
+    if not isinstance(d, dtypes.dtype) or not d.is_floating_point or d not in dtypes.REAL:
+        raise TypeError(f"set_default_dtype: expected a supported floating-point dtype, got {d}")
     dtypes.replace_default(d)
     forget_plans()
 

@@ -23,7 +23,7 @@ def construct(args: tuple[Any, ...], dtype: dtypes.dtype, device: Any) -> Tensor
             )
         return args[0].to(device)[...]
     if len(args) == 1 and hasattr(args[0], "untyped"):  # a storage of either kind
-        return empty(0, dtype=dtype, device=device).set_(args[0])
+        return empty((0,), dtype=dtype, device=device).set_(args[0])
     if len(args) == 1 and not isinstance(args[0], (int, float, strides.Size)):
         return tensor(args[0], dtype=dtype, device=device)
     size = args[0] if len(args) == 1 and isinstance(args[0], strides.Size) else args or (0,)

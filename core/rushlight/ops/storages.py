@@ -25,8 +25,7 @@ def over(
     """A tensor over a storage: by default a vector of all of it. Nothing given here is trusted."""
     device, available = storage.device, storage.nbytes() // dtype.itemsize
     owner = device_types[device.type]
-    if dtype not in owner.dtypes:
-        raise TypeError(f"the {device.type} device does not support {dtype}")
+    owner.require(dtype)
     offset = operator.index(offset)
     shape = (available - offset,) if size is None else tuple(map(operator.index, size))
     steps = strides.dense_strides(shape) if stride is None else tuple(map(operator.index, stride))

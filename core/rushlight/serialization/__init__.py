@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rushlight.serialization import _archive, _files, _legacy, _names, _pickling, _restricted
-from rushlight.serialization._names import _get_layout as _get_layout
 from rushlight.serialization._reading import Request as _Request
 from rushlight.serialization._reading import default_restore_location
 from rushlight.serialization._restricted import (
@@ -84,7 +83,9 @@ def _opened(f: Any) -> Iterator[tuple[_files.Source, _archive.Archive | None]]:
         else:
             is_pickle = head[:1] == pickle.PROTO and head[1:2] in b"\2\3\4\5"
             other = "a plain pickle; read it with pickle.load" if is_pickle else None
-            kind = _files.foreign_kind(head) or other or f"of no known kind, and begins {head[:16]!r}"
+            kind = (
+                _files.foreign_kind(head) or other or f"of no known kind, and begins {head[:16]!r}"
+            )
             raise pickle.UnpicklingError(f"load: {source.name} is not a checkpoint: it is {kind}")
 
 
@@ -100,9 +101,9 @@ def load(
     """Read what ``save``, or PyTorch's, wrote to a path or a binary file.
 
     ``map_location`` is a device, a dictionary from saved devices' names to others, or a function of
-    a storage and its saved device's name. With ``mmap``, CPU tensors are views of the file, to which
-    no write goes back. Unless ``weights_only`` is false, the file can run no code, and may hold only
-    tensors, plain data and what ``add_safe_globals`` allows.
+    a storage and its saved device's name. With ``mmap``, CPU tensors are views of the file, to
+    which no write goes back. Unless ``weights_only`` is false, the file can run no code, and may
+    hold only tensors, plain data and what ``add_safe_globals`` allows.
     """
     is_forced = os.environ.get("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "").lower() in _TRUE
     if weights_only is None or weights_only or is_forced:
@@ -132,5 +133,7 @@ def get_unsafe_globals_in_checkpoint(f: Any) -> list[str]:
     with _opened(f) as (source, archive):
         if archive is None:
             _legacy.skip_header(source)
-        named = _names.in_pickle(source if archive is None else io.BytesIO(archive.read("data.pkl")))
+        named = _names.in_pickle(
+            source if archive is None else io.BytesIO(archive.read("data.pkl"))
+        )
     return sorted(name for name in named if not _restricted.is_allowed(name))

@@ -59,7 +59,7 @@ class Archive:
     def __init__(self, source: Source) -> None:
         self._source = source
         with self._decoding():
-            self._zip = zipfile.ZipFile(source)  # type: ignore[call-overload]
+            self._zip = zipfile.ZipFile(source)
         listed = self._zip.infolist()
         self._records = {info.filename.partition("/")[2]: info for info in listed}
         if "constants.pkl" in self._records:
@@ -91,7 +91,7 @@ class Archive:
         most = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: _BEST_DEFLATION}
         if info.file_size > info.compress_size * most.get(info.compress_type, 0):
             raise self._source.damaged(f"the record {name} claims more than its bytes can hold")
-        return info  # type: ignore[no-any-return]
+        return info
 
     def _seek_to(self, info: zipfile.ZipInfo) -> int:
         source = self._source

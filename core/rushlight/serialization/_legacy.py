@@ -32,7 +32,7 @@ def write(sink: Sink, pickled: bytes, records: Records, protocol: int) -> None:
     for storage, (_, dtype) in records.items():
         sink.write((storage.nbytes() // dtype.itemsize).to_bytes(8, "little"))
         if sys.byteorder != "little":
-            storage = storage.clone()  # noqa: PLW2901
+            storage = storage.clone()
             storage.byteswap(dtype)
         for piece in storage._pieces():
             sink.write(piece.data)
@@ -78,7 +78,7 @@ def load(source: Source, request: _reading.Request) -> Any:
         if source.tell() < source.size:
             raise
         raise source.damaged("it ends in the middle of a pickle") from error
-    names = [_reading.text(key) for key in keys] if type(keys) is list else [None]
+    names: list[Any] = [_reading.text(key) for key in keys] if type(keys) is list else [None]
     if any(type(name) is not str for name in names) or sorted(names) != sorted(waiting):
         raise source.damaged("the storages that it holds are not those that it uses")
     for name in names:

@@ -16,7 +16,7 @@ Name = tuple[str, str]  # a module, and a name in it
 
 _NAMED = (type, types.FunctionType, dtypes.dtype, strides.memory_format)
 # Where a thing may be public, when the module that defines it is not.
-_FACADES = ("rushlight", "rushlight.nn.functional", "rushlight.special", "rushlight.linalg")
+_FACADES = ("rushlight", "rushlight.nn", "rushlight.nn.functional", "rushlight.special")
 _MOVED_MODULES = {"torch._C._nn": "torch.nn.functional", "torch.tensor": "torch._tensor"}
 STORAGE_TYPES = {
     (module, kind.__name__): kind
@@ -25,6 +25,7 @@ STORAGE_TYPES = {
 }
 _ELSEWHERE: dict[Name, Any] = {
     ("torch._tensor", "_rebuild_from_type_v2"): _utils._rebuild_from_type_v2,
+    ("torch.serialization", "_get_layout"): _utils._get_layout,
     ("torch._C", "_VariableFunctionsClass"): rushlight,  # torch.tanh is saved as its attribute
     ("torch._C", "TensorBase"): rushlight.Tensor,
     ("torch._C", "Generator"): rushlight.Generator,
@@ -53,7 +54,7 @@ def in_file(thing: Any) -> Name | None:
     if not isinstance(thing, _NAMED) or not _is_under(thing.__module__, "rushlight"):
         return None
     name = getattr(thing, "__name__", None) or thing._name  # type: ignore[union-attr]
-    for module in ("torch._tensor", "torch"):
+    for module in ("torch._tensor", "torch.serialization", "torch"):
         if _ELSEWHERE.get((module, name)) is thing:
             return module, name
     home = thing.__module__
@@ -102,15 +103,6 @@ def find(module: str, name: str) -> Any:
     raise pickle.UnpicklingError(
         f"load: the checkpoint needs {module}.{name}, which rushlight does not have"
     )
-
-
-def _get_layout(name: str) -> strides.layout:
-    if name != "torch.strided":
-        raise NotImplementedError("load: the checkpoint has a layout other than torch.strided")
-    return strides.strided
-
-
-_get_layout.__module__ = "rushlight.serialization"
 
 
 def in_pickle(file: Any) -> set[str]:

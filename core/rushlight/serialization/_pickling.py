@@ -67,7 +67,7 @@ class _Saving:
 
     def with_names(self, data: bytes) -> bytes:
         for (module, name), number in self.stand_ins.items():
-            digits = pickle.encode_long(number)  # type: ignore[attr-defined]
+            digits = pickle.encode_long(number)
             stand_in = pickle.LONG1 + bytes([len(digits)]) + digits + pickle.BINPERSID
             data = data.replace(stand_in, pickle.GLOBAL + f"{module}\n{name}\n".encode())
         return data
@@ -87,15 +87,16 @@ class _Saving:
         return "storage", _TYPES[dtype], key, str(storage.device), count, *self._id_suffix
 
     def reducer_override(self, obj: Any) -> Any:
-        if issubclass(type(obj), Tensor) and type(obj).__reduce_ex__ is Tensor.__reduce_ex__:
+        kind: Any = type(obj)
+        if issubclass(kind, Tensor) and kind.__reduce_ex__ is vars(Tensor)["__reduce_ex__"]:
             return self._reduce_tensor(obj)
         if isinstance(obj, Module):
             return _reduce_module(obj, self._protocol)
-        if type(obj) is strides.Size:
+        if kind is strides.Size:
             return strides.Size, (tuple(obj),)
-        if type(obj) is strides.layout:
-            return _names._get_layout, (str(obj),)
-        if type(obj) is types.FunctionType and getattr(Tensor, obj.__name__, None) is obj:
+        if kind is strides.layout:
+            return _utils._get_layout, (str(obj),)
+        if kind is types.FunctionType and getattr(Tensor, obj.__name__, False) is obj:
             return getattr, (Tensor, obj.__name__)
         inherited = getattr(super(), "reducer_override", None)
         return NotImplemented if inherited is None else inherited(obj)

@@ -116,7 +116,9 @@ def fill(storage: Storage, file: Any, source: Source) -> int:
     checksum, in_place = 0, storage.device is devices.CPU
     for start in range(0, storage.nbytes(), PIECE_BYTES):
         count = min(PIECE_BYTES, storage.nbytes() - start)
-        piece = rest = storage._read(start, count).data if in_place else memoryview(bytearray(count))
+        piece = rest = (
+            storage._read(start, count).data if in_place else memoryview(bytearray(count))
+        )
         while rest:
             if not (done := file.readinto(rest)):
                 raise source.damaged("it ends in the middle of a tensor")

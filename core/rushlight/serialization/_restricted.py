@@ -33,7 +33,7 @@ _SIGNATURES: dict[Any, list[tuple[type, ...]]] = {
     strides.Size: [(tuple,), (list,)],
     device: [(str,), (str, int)],
     Parameter: [(Tensor, bool)],
-    _names._get_layout: [(str,)],
+    _utils._get_layout: [(str,)],
 }
 # These check their own arguments.
 _REBUILDERS = (
@@ -118,12 +118,15 @@ def _refuse(what: str, remedy: str = "") -> NoReturn:
 
 
 def _check_attributes(owner: type, state: Any) -> None:
-    """New attributes may be set, but none that the class has: a slot, a property or a method."""
+    """Attributes may be new, or data in place of a public method: no slot, property or code."""
     for part in _utils._state_parts(state):
         if type(part) is not dict or any(type(name) is not str for name in part):
             _refuse(f"gives a {owner.__name__} a state that is not its attributes")
-        for name in part:
-            if hasattr(owner, name) or name == "_frozen_node":
+        for name, value in part.items():
+            is_data_over_method = (
+                name[:1] != "_" and callable(getattr(owner, name, None)) and not callable(value)
+            )
+            if (hasattr(owner, name) and not is_data_over_method) or name == "_frozen_node":
                 _refuse(f"sets the attribute {name!r} of a {owner.__name__}")
 
 
@@ -133,7 +136,7 @@ class Unpickler(pickle._Unpickler):
     stack: list[Any]
     metastack: list[list[Any]]
     read: Callable[[int], bytes]
-    dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)  # type: ignore[misc]
+    dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
 
     def __init__(self, file: Any, nbytes: int, **options: Any) -> None:
         super().__init__(file, **options)

@@ -125,6 +125,10 @@ class DeviceType:
     dtypes: frozenset[dtype]
     keys: frozenset[Any]  # the dispatch keys that its tensors start with
 
+    def require(self, wanted: dtype) -> None:
+        if wanted not in self.dtypes:
+            raise TypeError(f"the {self.name} device does not support {wanted}; use another dtype")
+
 
 class _DeviceTypes(dict[str, DeviceType]):
     load: Callable[[str], DeviceType]  # installed by the dispatcher

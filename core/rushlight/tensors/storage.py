@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -166,7 +167,9 @@ class UntypedStorage:
         return self.to(device=devices.device("cuda", device) if numbered else device)
 
     def resizable(self) -> bool:
-        return not isinstance(self, BorrowedStorage)
+        # Beyond this storage's own reference and the argument, an array or a slice has the buffer.
+        is_lent = self.device is CPU and sys.getrefcount(self.buffer) > 2
+        return not is_lent and not isinstance(self, BorrowedStorage)
 
     def resize_(self, size: int) -> Self:
         """Grow, keeping the bytes. It never shrinks, which would leave tensors beyond its end."""

@@ -222,10 +222,7 @@ def allocator(impl: TensorImpl) -> Callable[[], Tensor]:
     """A function that makes uninitialised tensors of one description."""
     device, nbytes = impl.device, impl.span * impl.dtype.itemsize
     owner = device_types[device._type]
-    if impl.dtype not in owner.dtypes:
-        raise TypeError(
-            f"the {device._type} device does not support {impl.dtype}; use another dtype"
-        )
+    owner.require(impl.dtype)
     if nbytes >= 1 << 63 or max(impl.shape + impl.strides, default=0) >= 1 << 63:
         raise RuntimeError(f"the size of a tensor of shape {impl.shape} overflows 64 bits")
     allocate = owner.runtime.allocator(nbytes, device._index or 0)

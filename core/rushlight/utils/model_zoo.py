@@ -1,5 +1,8 @@
 """The older name of ``hub.load_state_dict_from_url``."""
 
-from rushlight.hub import load_state_dict_from_url as load_url
+import importlib
 
 __all__ = ["load_url"]
+
+# By name, since hub is in a layer above this package.
+load_url = importlib.import_module("rushlight.hub").load_state_dict_from_url
