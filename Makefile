@@ -12,7 +12,7 @@ BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
 .PHONY: demo test parity lint format generate wheels clean
 
-demo: $(VENV)/.examples
+demo: $(VENV)/.demo
 	$(BIN)/python examples/train_gpt.py
 
 test: $(VENV)/.test
@@ -47,6 +47,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # A stamp for each extra of the core.
-$(VENV)/.examples $(VENV)/.test $(VENV)/.lint $(VENV)/.parity: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.parity: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[$*]' $(BACKENDS)
 	touch $@

@@ -94,11 +94,41 @@ cfloat, cdouble, legacy_contiguous_format = complex64, complex128, contiguous_fo
 inf, nan, pi, e, newaxis = _math.inf, _math.nan, _math.pi, _math.e, None
 
 if _typing.TYPE_CHECKING:
-    from rushlight import func, library, nn, optim, overrides, plugin, testing, utils
+    from rushlight import (
+        accelerator,
+        amp,
+        backends,
+        compiler,
+        cpu,
+        cuda,
+        distributions,
+        func,
+        hub,
+        jit,
+        library,
+        linalg,
+        multiprocessing,
+        nn,
+        optim,
+        overrides,
+        plugin,
+        serialization,
+        special,
+        storage,
+        testing,
+        types,
+        utils,
+    )
     from rushlight._functions import *  # noqa: F403
     from rushlight._printing import set_printoptions
+    from rushlight._settings import *  # noqa: F403
     from rushlight._summary import summary
+    from rushlight.accelerator import Event, Stream, get_device_module
+    from rushlight.amp import GradScaler, autocast
+    from rushlight.amp._state import get_autocast_dtype, is_autocast_enabled
+    from rushlight.compiler import compile
     from rushlight.func import vmap
+    from rushlight.serialization import load, save
 
 # Loaded on first use: submodules, and names that live in one.
 _SUBMODULES = (

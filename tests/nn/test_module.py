@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import typing
 import weakref
 from collections import OrderedDict
 
@@ -360,3 +361,9 @@ def test_a_buffer_is_assigned_through_an_override_that_lacks_persistent():
     module = Doubling()
     module.mean = nn.Buffer(torch.ones(1))
     assert module.get_buffer("mean").item() == 2
+
+
+def test_the_annotations_of_every_layer_can_be_evaluated():
+    """transformers does this to each of its models."""
+    layers = [x for x in vars(nn).values() if isinstance(x, type) and issubclass(x, nn.Module)]
+    assert all(typing.get_type_hints(layer)["training"] is bool for layer in layers)

@@ -5,6 +5,8 @@ import enum
 from collections.abc import Iterator
 from typing import Any
 
+from rushlight.compat import _placeholders
+
 __all__ = ["SDPBackend", "sdpa_kernel"]
 
 
@@ -31,3 +33,7 @@ def sdpa_kernel(
     if not all(isinstance(backend, SDPBackend) for backend in listed):
         raise AssertionError(f"sdpa_kernel: expected an SDPBackend or a list, got {backends!r}")
     yield {}
+
+
+def __getattr__(name: str) -> object:
+    return _placeholders.submodule(__name__, name)

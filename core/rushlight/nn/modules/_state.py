@@ -36,7 +36,8 @@ class Saving:
 
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
-    _modules: dict[str, Module | None]
+    if TYPE_CHECKING:  # libraries evaluate a module's annotations, and this name would be missing
+        _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
     _state_dict_pre_hooks: Table
     _state_dict_hooks: Table
