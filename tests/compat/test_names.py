@@ -51,7 +51,9 @@ def test_a_compiled_module_stands_for_the_original():
 
 def test_versions_order_by_their_numbers():
     version = TorchVersion("2.13.0+local")
-    assert version > "2.6" and version >= (2, 13) and version < "10" and version.split(".")[0] == "2"
+    assert (
+        version > "2.6" and version >= (2, 13) and version < "10" and version.split(".")[0] == "2"
+    )
 
 
 def test_the_tf32_switch_and_the_matmul_precision_are_one_setting():

@@ -29,7 +29,10 @@ class Namespace:
             _type = name
 
             def __init__(
-                self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+                self,
+                enable_timing: bool = False,
+                blocking: bool = False,
+                interprocess: bool = False,
             ) -> None:
                 super().__init__(enable_timing=enable_timing, interprocess=interprocess)
 

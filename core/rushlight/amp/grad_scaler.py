@@ -12,6 +12,7 @@ from rushlight import Tensor
 from rushlight.amp.autocast_mode import _is_usable
 from rushlight.ops._families import reduction
 from rushlight.ops._promotion import FLOATING
+from rushlight.tensors.runtime import device_types
 from rushlight.tensors.strides import Shape
 
 __all__ = ["GradScaler", "OptState"]
@@ -44,6 +45,12 @@ def _overflowed(state: dict[str, Any]) -> bool:
     if "overflowed" not in state:
         state["overflowed"] = any(state["found_inf_per_device"].values())
     return bool(state["overflowed"])
+
+
+def _times(scale: Tensor, factor: float) -> Tensor:
+    """Rounded once, where the device has the float64 to hold the factor."""
+    has_double = rushlight.float64 in device_types[scale.device.type].dtypes
+    return ((scale.double() if has_double else scale) * factor).float()
 
 
 class GradScaler:
@@ -166,11 +173,11 @@ class GradScaler:
             raise AssertionError("GradScaler.update: call step(optimizer) first")
         elif any(map(_overflowed, states)):
             self._clean_steps = 0
-            scale.mul_(self._backoff_factor)
+            scale.copy_(_times(scale, self._backoff_factor))
         elif self._clean_steps + 1 < self._growth_interval:
             self._clean_steps += 1
         else:
-            self._clean_steps, grown = 0, scale * self._growth_factor
+            self._clean_steps, grown = 0, _times(scale, self._growth_factor)
             scale.copy_(grown.where(grown.isfinite(), scale))
         self._per_optimizer_states.clear()
 

@@ -6,6 +6,5 @@ from rushlight.compat import _placeholders
 __all__ = ["cuda", "cudnn"]
 
 
-
 def __getattr__(name: str) -> object:
     return _placeholders.submodule(__name__, name)

@@ -15,7 +15,7 @@ globals().update(_members)
 random = memory = sys.modules[__name__]  # PyTorch has these functions in both places
 StreamContext = _members["stream"]
 
-__all__ = ["get_device_capability", *_members]  # noqa: PLE0604
+__all__ = ["get_device_capability", *_members]
 
 
 def get_device_capability(device: Any = None) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 from rushlight.dispatch.keys import AUTOCAST, DispatchKeySet, Plan
-from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tensors_in
+from rushlight.dispatch.operator import Operator, map_tensors, operators, redispatch, tensors_in
 from rushlight.dispatch.state import State, local, using
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor
@@ -26,7 +26,9 @@ class Rule(enum.Enum):
     FLOAT32 = enum.auto()
     WIDEST = enum.auto()  # of the arguments' dtypes
     BANNED = enum.auto()
-    PARTS = enum.auto()  # each operator that it calls follows its own rule
+    PARTS = (
+        enum.auto()
+    )  # for a written-out function: each operator that it calls follows its own rule
 
 
 LOWER, FLOAT32, WIDEST, BANNED, PARTS = Rule
@@ -35,6 +37,7 @@ LOWER, FLOAT32, WIDEST, BANNED, PARTS = Rule
 _TABLE: list[tuple[Rule | None, Rule | None, str]] = [
     (LOWER, LOWER, "linear matmul mm bmm addmm addbmm baddbmm prelu scaled_dot_product_attention"),
     (LOWER, LOWER, "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d lstm"),
+    (LOWER, LOWER, "affine_grid_generator"),
     (None, LOWER, "convolution mv addmv addr"),
     (PARTS, LOWER, "einsum"),
     (LOWER, LOWER, "rnn_tanh rnn_relu rnn_tanh_cell rnn_relu_cell"),
@@ -43,14 +46,21 @@ _TABLE: list[tuple[Rule | None, Rule | None, str]] = [
     (FLOAT32, FLOAT32, "mse_loss l1_loss smooth_l1_loss huber_loss poisson_nll_loss"),
     (FLOAT32, FLOAT32, "cosine_embedding_loss hinge_embedding_loss margin_ranking_loss"),
     (FLOAT32, FLOAT32, "multi_margin_loss multilabel_margin_loss soft_margin_loss"),
-    (FLOAT32, FLOAT32, "triplet_margin_loss cdist prod"),
+    (FLOAT32, FLOAT32, "triplet_margin_loss cdist prod local_response_norm_2d"),
     (FLOAT32, None, "avg_pool3d adaptive_avg_pool3d max_pool3d adaptive_max_pool3d ctc_loss"),
     (FLOAT32, None, "fractional_max_pool2d fractional_max_pool3d max_unpool2d max_unpool3d"),
     (FLOAT32, None, "quantile nanquantile trace grid_sampler_2d grid_sampler_3d"),
+    (FLOAT32, None, "reflect_pad1d reflect_pad2d replicate_pad1d replicate_pad2d replicate_pad3d"),
     (None, FLOAT32, "exp expm1 log log2 log10 log1p reciprocal rsqrt pow square erfinv softplus"),
     (None, FLOAT32, "acos asin tan sinh cosh sum cumsum cumprod logsumexp softmax log_softmax"),
     (None, FLOAT32, "layer_norm rms_norm group_norm norm normalize renorm"),
-    (None, FLOAT32, "dist pdist cosine_similarity interpolate"),
+    (
+        None,
+        FLOAT32,
+        "dist pdist cosine_similarity pairwise_distance interpolate local_response_norm",
+    ),
+    (None, FLOAT32, "gaussian_nll_loss multilabel_soft_margin_loss"),
+    (PARTS, FLOAT32, "triplet_margin_with_distance_loss"),
     (WIDEST, None, "cat stack index_copy"),
     (None, WIDEST, "addcdiv addcmul atan2 bilinear cross dot vdot index_put scatter_add"),
     (FLOAT32, WIDEST, "grid_sampler"),
@@ -58,6 +68,16 @@ _TABLE: list[tuple[Rule | None, Rule | None, str]] = [
     (FLOAT32, BANNED, "binary_cross_entropy"),
 ]
 _RULES = {name: (cpu, other) for cpu, other, names in _TABLE for name in names.split()}
+
+#: For these, the arguments say which name of the table applies.
+_VARIANTS: dict[str, Callable[..., str]] = {
+    "div": lambda self, *_: "div" if isinstance(self, Tensor) else "reciprocal",
+    "pad": lambda input, pad, mode="constant", *_, **__: f"{mode}_pad{len(pad) // 2}d",
+    "local_response_norm": lambda input, *_, **__: "local_response_norm" + "_2d" * (input.ndim > 3),
+    "interpolate": lambda input, size=None, scale_factor=None, mode="", *_, **__: (
+        f"adaptive_avg_pool{input.ndim - 2}d" if mode == "area" else "interpolate"
+    ),
+}
 _CACHE_LIMIT = 4096
 
 
@@ -80,7 +100,14 @@ class _Decision(NamedTuple):
         return _cast(tensor, self.dtype) if self.dtype and self.changes(tensor) else tensor
 
 
-def _decide(name: str, tensors: list[Tensor]) -> _Decision:
+def _decide(name: str, /, *args: Any, **kwargs: Any) -> _Decision:
+    values = (*args, *kwargs.values())
+    if any(isinstance(x, dtypes.dtype) for x in values):  # the caller has chosen
+        return _Decision()
+    name, tensors = (
+        _VARIANTS[name](*args, **kwargs) if name in _VARIANTS else name,
+        tensors_in(values),
+    )
     # A device's call may have 0-dim CPU tensors among its arguments.
     types = (x.device.type for x in tensors if not x.is_cpu)
     device_type = next(types, "cpu")
@@ -96,9 +123,8 @@ def _decide(name: str, tensors: list[Tensor]) -> _Decision:
     if rule is WIDEST:
         found = {x.dtype for x in tensors if is_eligible(x, device_type)}
         return _Decision(rule, device_type, dtypes.float32 if len(found) > 1 else None)
-    return _Decision(
-        rule, device_type, {LOWER: lower, FLOAT32: dtypes.float32, None: None}.get(rule)
-    )
+    targets: dict[Rule | None, dtypes.dtype] = {LOWER: lower, FLOAT32: dtypes.float32}
+    return _Decision(rule, device_type, targets.get(rule))
 
 
 class _Cache(threading.local):
@@ -163,15 +189,12 @@ def _evicting(written: tuple[int, ...], below: Plan) -> Plan:
 
 @AUTOCAST.handler
 def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
-    inner, schema, tensors = local.state.uncast, op.schema, tensors_in(args)
+    inner, schema = local.state.uncast, op.schema
     if schema.namespace not in ("aten", "prims"):  # a custom operator's body is user code
         return _evicting(tuple(schema.written), redispatch(op, keys, args))
-    is_typed = "dtype" in schema.positions and args[schema.positions["dtype"]] is not None
-    is_exempt = is_typed or schema.written or schema.namespace == "prims"
-    decision = _Decision() if is_exempt else _decide(op.name, tensors)
-    if decision.rule is PARTS and op.decomposition is not None:
-        return op.decomposition
-    if any(map(decision.changes, tensors)):
+    is_exempt = schema.written or schema.namespace == "prims"
+    decision = _Decision() if is_exempt else _decide(op.name, *args)
+    if any(map(decision.changes, tensors_in(args))):
         return _within(inner, lambda *args: op.apply(map_tensors(decision.convert, args)))
     with using(inner):
         below = redispatch(op, keys, args)
@@ -182,7 +205,10 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
 def applied_to(function: _Function) -> _Function:
     """Give its rule to one of our functions that is written out, and so meets no dispatch key."""
     name = getattr(function, "__name__", "")
-    if name not in _RULES or not (function.__module__ or "").startswith("rushlight."):
+    is_listed = name in _RULES or name in _VARIANTS
+    if not is_listed or not (function.__module__ or "").startswith("rushlight."):
+        return function
+    if any(op.name == name for op in list(operators.values())):  # the key sees to it
         return function
 
     @functools.wraps(function)
@@ -190,12 +216,10 @@ def applied_to(function: _Function) -> _Function:
         if not local.state.casts or kwargs.get("out") is not None:
             return function(*args, **kwargs)
         args = tuple([tuple(x) if x.__class__ is list else x for x in args])
-        decision = _decide(name, tensors_in((*args, *kwargs.values())))
+        decision = _decide(name, *args, **kwargs)
         if decision.rule is PARTS:
             return function(*args, **kwargs)
         with using(local.state.uncast):
-            if any(isinstance(x, dtypes.dtype) for x in (*args, *kwargs.values())):
-                return function(*args, **kwargs)
             kwargs = {key: map_tensors(decision.convert, x) for key, x in kwargs.items()}
             return function(*map_tensors(decision.convert, args), **kwargs)
 

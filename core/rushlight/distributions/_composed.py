@@ -122,7 +122,9 @@ class TransformedDistribution(_Builtin):
     def _oriented(self, probability: Tensor) -> Tensor:
         """A falling transform swaps the two tails."""
         sign = self._whole.sign
-        return probability if isinstance(sign, int) and sign == 1 else 0.5 + sign * (probability - 0.5)
+        return (
+            probability if isinstance(sign, int) and sign == 1 else 0.5 + sign * (probability - 0.5)
+        )
 
     def cdf(self, value: Tensor) -> Tensor:
         return self._oriented(self.base_dist.cdf(self._whole.inv(value)))
@@ -148,7 +150,7 @@ class MixtureSameFamily(_Builtin):
                 "MixtureSameFamily: expected a Categorical and a Distribution, got "
                 f"{type(mixture).__name__} and {type(components).__name__}"
             )
-        weights, shape = mixture.param_shape, components.batch_shape
+        weights, shape = mixture.logits.shape, components.batch_shape
         sizes = zip(reversed(weights), reversed(shape), strict=False)
         if weights[-1:] != shape[-1:] or any(1 != m != n != 1 for m, n in sizes):
             raise ValueError(
@@ -210,4 +212,6 @@ class MixtureSameFamily(_Builtin):
         return (each * self.mixture_distribution.probs).sum(-1)
 
     def __repr__(self) -> str:
-        return f"MixtureSameFamily(\n  {self.mixture_distribution},\n  {self.component_distribution})"
+        return (
+            f"MixtureSameFamily(\n  {self.mixture_distribution},\n  {self.component_distribution})"
+        )

@@ -289,6 +289,9 @@ class _Classes(_Chances):
     def entropy(self) -> Tensor:
         return -weighted(self.probs, self.logits).sum(-1)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()" if self._is_vector else super().__repr__()
+
 
 class Categorical(_Classes):
     """The index of a class."""
@@ -375,7 +378,9 @@ class Multinomial(_Classes):
         validate_args: bool | None = None,
     ) -> None:
         if not isinstance(total_count, int):
-            raise NotImplementedError("Multinomial: total_count must be one int for the whole batch")
+            raise NotImplementedError(
+                "Multinomial: total_count must be one int for the whole batch"
+            )
         if total_count < 0:
             raise ValueError(f"Multinomial: total_count must not be negative, got {total_count}")
         self.total_count = total_count

@@ -218,7 +218,9 @@ class StudentT(_Builtin):
 
     def _log_normalizer(self) -> Tensor:
         half = self.df / 2
-        return (self.scale * (math.pi * self.df).sqrt()).log() + half.lgamma() - (half + 0.5).lgamma()
+        return (
+            (self.scale * (math.pi * self.df).sqrt()).log() + half.lgamma() - (half + 0.5).lgamma()
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         z = (self._checked(value) - self.loc) / self.scale

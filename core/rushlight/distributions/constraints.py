@@ -204,6 +204,9 @@ class _Multinomial(Constraint):
     def check(self, value: Tensor) -> Tensor:
         return (value >= 0).all(-1) & (value.sum(-1) <= self.upper_bound)
 
+    def __repr__(self) -> str:
+        return "Multinomial()"
+
 
 class _LowerTriangular(Constraint):
     event_dim = 2
@@ -280,7 +283,11 @@ class _Stack(Constraint):
         return rushlight.stack([each.check(part) for each, part in pairs], self.dim)
 
 
-dependent, dependent_property, independent = _Dependent(), _DependentProperty, _IndependentConstraint
+dependent, dependent_property, independent = (
+    _Dependent(),
+    _DependentProperty,
+    _IndependentConstraint,
+)
 greater_than, greater_than_eq, less_than = _GreaterThan, _GreaterThanEq, _LessThan
 interval, half_open_interval, integer_interval = _Interval, _HalfOpenInterval, _IntegerInterval
 multinomial, cat, stack = _Multinomial, _Cat, _Stack

@@ -153,11 +153,34 @@ def _cauchy(p: Cauchy, q: Cauchy) -> Tensor:
     return (spread / (4 * p.scale * q.scale)).log()
 
 
-@_for_each([Gumbel, Normal], Gumbel)
-def _to_gumbel(p: Gumbel | Normal, q: Gumbel) -> Tensor:
-    ratio = p.scale / q.scale
-    growth = (1 + ratio).lgamma() if isinstance(p, Gumbel) else ratio.square() / 2
-    tail = ((q.loc - p.loc) / q.scale + growth).exp()
+#: The logarithm of the mean of ``exp(-t * x)``.
+_LOG_TRANSFORMS: dict[type, Callable[[Any, Tensor], Tensor]] = {
+    Exponential: lambda p, t: -(t / p.rate).log1p(),
+    Gamma: lambda p, t: -p.concentration * (t / p.rate).log1p(),
+    Gumbel: lambda p, t: (1 + t * p.scale).lgamma() - t * p.loc,
+    Normal: lambda p, t: (t * p.scale).square() / 2 - t * p.loc,
+    Uniform: lambda p, t: (-(t * (p.low - p.high)).expm1() / t).log() - p.entropy() - t * p.low,
+}
+#: The mean of ``log(x)``.
+_MEAN_LOGS: dict[type, Callable[[Any], Tensor]] = {
+    Beta: lambda p: p._dirichlet._mean_log()[..., 0],
+    Exponential: lambda p: -EULER - p.rate.log(),
+    Gamma: lambda p: p.concentration.digamma() - p.rate.log(),
+    Uniform: lambda p: _mean_log_between(p.low, p.high),
+}
+
+
+def _entry(table: dict[type, _Formula], p: Distribution) -> _Formula:
+    return next(table[kind] for kind in type(p).__mro__ if kind in table)
+
+
+def _unless_negative(p: Distribution, divergence: Tensor) -> Tensor:
+    return divergence.where(p.low >= 0, math.inf) if isinstance(p, Uniform) else divergence
+
+
+@_for_each(_LOG_TRANSFORMS, Gumbel)
+def _to_gumbel(p: Distribution, q: Gumbel) -> Tensor:
+    tail = (q.loc / q.scale + _entry(_LOG_TRANSFORMS, p)(p, 1 / q.scale)).exp()
     return (p.mean - q.loc) / q.scale + tail + q.scale.log() - p.entropy()
 
 
@@ -169,18 +192,27 @@ def _to_uniform(p: Beta | Uniform, q: Uniform) -> Tensor:
 
 @_for_each([Beta, Exponential, Gamma, Uniform], Exponential)
 def _to_exponential(p: Distribution, q: Exponential) -> Tensor:
-    divergence = q.rate * p.mean - q.rate.log() - p.entropy()
-    return divergence.where(p.low >= 0, math.inf) if isinstance(p, Uniform) else divergence
+    return _unless_negative(p, q.rate * p.mean - q.rate.log() - p.entropy())
 
 
-@_for_each([Beta, Exponential, Gamma], Gamma)
-def _to_gamma(p: Beta | Exponential | Gamma, q: Gamma) -> Tensor:
-    if isinstance(p, Beta):
-        mean_log = p._dirichlet._mean_log()[..., 0]
-    else:
-        mean_log = -p.rate.log() + (p.concentration.digamma() if isinstance(p, Gamma) else -EULER)
-    a, rate = q.concentration, q.rate
-    return a.lgamma() - a * rate.log() - (a - 1) * mean_log + rate * p.mean - p.entropy()
+@_for_each(_MEAN_LOGS, Gamma)
+def _to_gamma(p: Distribution, q: Gamma) -> Tensor:
+    a, rate, mean_log = q.concentration, q.rate, _entry(_MEAN_LOGS, p)(p)
+    cross = a.lgamma() - a * rate.log() - (a - 1) * mean_log + rate * p.mean
+    return _unless_negative(p, cross - p.entropy())
+
+
+def _mean_log_between(start: Tensor, end: Tensor) -> Tensor:
+    return (end.xlogy(end) - start.xlogy(start)) / (end - start) - 1
+
+
+@register_kl(Uniform, Beta)
+def _uniform_beta(p: Uniform, q: Beta) -> Tensor:
+    a, b = q.concentration1, q.concentration0
+    mean = (a - 1) * _mean_log_between(p.low, p.high)
+    mean = mean + (b - 1) * _mean_log_between(1 - p.high, 1 - p.low)
+    divergence = log_beta(q._dirichlet.concentration) - mean - p.entropy()
+    return divergence.where((p.low >= 0) & (p.high <= 1), math.inf)
 
 
 @register_kl(Dirichlet, Dirichlet)

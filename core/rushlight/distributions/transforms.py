@@ -187,7 +187,10 @@ class ComposeTransform(Transform):
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         total, rank = x.new_zeros(() if self.parts else x.shape), self.domain.event_dim
         for number, part in enumerate(self.parts, 1):
-            result, spare = y if number == len(self.parts) else part(x), rank - part.domain.event_dim
+            result, spare = (
+                y if number == len(self.parts) else part(x),
+                rank - part.domain.event_dim,
+            )
             total = total + _sum_rightmost(part.log_abs_det_jacobian(x, result), spare)
             x, rank = result, spare + part.codomain.event_dim
         return total

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rushlight.autograd._inference import UNVERSIONED
-from rushlight.dispatch.keys import BATCHED, UNWRAP, DispatchKeySet, Plan
+from rushlight.dispatch.keys import AUTOCAST, BATCHED, UNWRAP, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tensors_in
 from rushlight.random import _batching
 from rushlight.tensors.impl import TensorImpl
@@ -94,6 +94,8 @@ def _top_level(op: Operator, args: tuple[Any, ...]) -> Level:
 @BATCHED.handler
 def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     level = _top_level(op, args)
+    if level.is_batched and AUTOCAST in keys:  # cast for this operator, not for its batching rule's
+        return AUTOCAST.planner(op, keys - {AUTOCAST} | {BATCHED}, args)
     if level.is_batched:
         return lambda *args: _call_batched(op, args)
     if all(map(level.owns, tensors_in(args))):

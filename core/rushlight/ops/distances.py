@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch import autocast
 from rushlight.ops._declare import composite, function
 from rushlight.ops._families import reduction
 from rushlight.ops._forms import write_out
@@ -26,6 +27,7 @@ _USES_PRODUCTS = {
 
 @function
 @method
+@autocast.applied_to
 def norm(
     input: Tensor,
     p: float | str | None = "fro",

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch import autocast
 from rushlight.dispatch.schema import as_number
 from rushlight.loops.indexing import out_of_range
 from rushlight.loops.iteration import apart, check_distinct_elements
@@ -144,6 +145,7 @@ def index_put_(input: Tensor, indices: Any, values: Tensor, accumulate: bool = F
 
 @function
 @method
+@autocast.applied_to
 def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
     """``index_put_`` into a copy."""
     return input.clone().index_put_(indices, values, accumulate)
