@@ -134,16 +134,8 @@ if _typing.TYPE_CHECKING:
 _SUBMODULES = (
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
-    *(
-        "plugin",
-        "serialization",
-        "special",
-        "storage",
-        "testing",
-        "torch_version",
-        "types",
-        "utils",
-    ),
+    *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
+    "utils",
 )
 _LENDERS = {
     "_C": "SymBool SymFloat SymInt",

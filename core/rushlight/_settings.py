@@ -15,7 +15,7 @@ class _chosen:
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Ask every device for the same bits run after run, even if that is slower. The CPU always is."""
+    """Ask every device for the same bits run after run, even if slower. The CPU always does."""
     if not isinstance(mode, bool):
         raise TypeError(f"use_deterministic_algorithms: expected a bool, got {mode!r}")
     if mode != _chosen.deterministic:

@@ -134,7 +134,8 @@ def test_divergences_and_their_gradients_are_pytorchs(torch):
     Categorical(logits=r.where(r > 0, -t.inf)).entropy(); Categorical(p * (r > 0)).entropy()
     kl_divergence(Categorical(p), Categorical(p * (r > 0))); Bernoulli(a.detach() * 0 + 0.5).mode
     kl_divergence(Categorical(logits=r.where(r > 0, -t.inf)), Categorical(p))
-    kl_divergence(Bernoulli(p), Bernoulli(p.round())); Dirichlet(p).mode; Poisson(a * 0).log_prob(a * 0)
+    kl_divergence(Bernoulli(p), Bernoulli(p.round())); Dirichlet(p).mode
+    Poisson(a * 0).log_prob(a * 0)
     Uniform(r, r + 1).log_prob(r + 1); SoftmaxTransform()(r); AbsTransform()(r)
     ExpTransform() == ExpTransform(); AffineTransform(a, b) == AffineTransform(a, a)
     ComposeTransform([ExpTransform(), AffineTransform(a, b, 1)]).log_abs_det_jacobian(r, p)

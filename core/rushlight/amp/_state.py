@@ -16,7 +16,7 @@ _DEFAULT_TYPE = "cuda"
 
 
 class _Chosen(threading.local):
-    """The dtypes that were set. Those in use are in the dispatch state, which plans are keyed on."""
+    """The dtypes that were set. Those in use are in the dispatch state, which keys the plans."""
 
     def __init__(self) -> None:
         self.dtypes = {"cpu": dtypes.bfloat16}

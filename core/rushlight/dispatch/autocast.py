@@ -26,9 +26,7 @@ class Rule(enum.Enum):
     FLOAT32 = enum.auto()
     WIDEST = enum.auto()  # of the arguments' dtypes
     BANNED = enum.auto()
-    PARTS = (
-        enum.auto()
-    )  # for a written-out function: each operator that it calls follows its own rule
+    PARTS = enum.auto()  # for a written-out function: each operator in it follows its own rule
 
 
 LOWER, FLOAT32, WIDEST, BANNED, PARTS = Rule

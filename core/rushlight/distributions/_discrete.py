@@ -59,7 +59,7 @@ class _Chances(_Builtin):
 
 
 class _Trials(_Chances):
-    """Is about trials that succeed with the probability ``probs``, whose log-odds are ``logits``."""
+    """Is about trials that succeed with probability ``probs``, whose log-odds are ``logits``."""
 
     def __init__(
         self, probs: _Parameter = None, logits: _Parameter = None, validate_args: bool | None = None
