@@ -84,7 +84,7 @@ class TypedStorage:
         self._elements()[index] = value
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.tolist())
+        yield from self.tolist()
 
     def tolist(self) -> Any:
         return self._elements().tolist()

@@ -60,6 +60,7 @@ def with_state(state, rebuild=None):
     return Call(_rebuild_from_type_v2, function, rl.Tensor, args, state)
 
 
+BLANK = np.empty(0).__reduce__()
 FORBIDDEN = {
     "a function": lambda: Call(print, "ran"),
     "getattr": lambda: Call(getattr, rl.Tensor, "add"),
@@ -79,6 +80,14 @@ FORBIDDEN = {
     "a tensor's items": lambda: rebuilt(0, (4,), (1,), items=[(0, 1)]),
     "a device's slot": lambda: Call(rl.device, "cpu", state=(None, {"_type": "x"})),
     "a method": lambda: Call(collections.OrderedDict, state={"items": set}),
+    "an array of objects": lambda: np.array([None]),
+    "an array of records": lambda: np.zeros(1, "f4,f4"),
+    "a sized array": lambda: Call(np.ndarray, (10**12,)),
+    "a sized blank array": lambda: Call(BLANK[0], np.ndarray, (10**12,), b"b"),
+    "a short array": lambda: Call(BLANK[0], *BLANK[1], state=(1, (9,), np.dtype("f"), False, b"")),
+    "a dtype's flags": lambda: Call(
+        np.dtype, "f8", False, True, state=(3, "<", *[None] * 3, 8, 8, 63)
+    ),
 }
 
 

@@ -32,6 +32,7 @@ def run(words: Sequence[str], is_module: bool) -> int:
     """Run a script or a module with its arguments, as Python would."""
     main = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
+    start: Callable[[], object]
     if is_module:
         folder, start = os.getcwd(), lambda: _run_as_main(words[0])
         sys.argv = ["-m", *words[1:]]

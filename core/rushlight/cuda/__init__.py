@@ -20,7 +20,7 @@ __all__ = ["get_device_capability", *_members]
 
 def get_device_capability(device: Any = None) -> tuple[int, int]:
     """The major and the minor number of a device's compute capability."""
-    properties = _members["get_device_properties"](device)
+    properties: Any = _members["get_device_properties"](device)
     return properties.major, properties.minor
 
 

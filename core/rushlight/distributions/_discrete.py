@@ -268,7 +268,7 @@ class _Classes(_Chances):
 
     @property
     def _num_events(self) -> int:
-        return self._param.shape[-1]
+        return int(self._param.shape[-1])
 
     def _classes(self) -> Tensor:
         return rushlight.arange(self._num_events, device=self._param.device)

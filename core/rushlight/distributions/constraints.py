@@ -19,7 +19,7 @@ __all__ = [
 ]
 
 _TOLERANCE = 1e-6
-_bounds = dataclasses.dataclass(eq=False, repr=False)
+_Bound = Tensor | float
 
 
 class Constraint:
@@ -127,34 +127,34 @@ class _Boolean(Constraint):
         return (value == 0) | (value == 1)
 
 
-@_bounds
+@dataclasses.dataclass(eq=False, repr=False)
 class _GreaterThan(Constraint):
-    lower_bound: Any
+    lower_bound: _Bound
 
     def check(self, value: Tensor) -> Tensor:
         return value > self.lower_bound
 
 
-@_bounds
+@dataclasses.dataclass(eq=False, repr=False)
 class _GreaterThanEq(Constraint):
-    lower_bound: Any
+    lower_bound: _Bound
 
     def check(self, value: Tensor) -> Tensor:
         return value >= self.lower_bound
 
 
-@_bounds
+@dataclasses.dataclass(eq=False, repr=False)
 class _LessThan(Constraint):
-    upper_bound: Any
+    upper_bound: _Bound
 
     def check(self, value: Tensor) -> Tensor:
         return value < self.upper_bound
 
 
-@_bounds
+@dataclasses.dataclass(eq=False, repr=False)
 class _Interval(Constraint):
-    lower_bound: Any
-    upper_bound: Any
+    lower_bound: _Bound
+    upper_bound: _Bound
 
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value <= self.upper_bound)
@@ -196,9 +196,9 @@ class _OneHot(_Boolean):
         return super().check(value).all(-1) & (value.sum(-1) == 1)
 
 
-@_bounds
+@dataclasses.dataclass(eq=False, repr=False)
 class _Multinomial(Constraint):
-    upper_bound: Any
+    upper_bound: _Bound
     is_discrete, event_dim = True, 1
 
     def check(self, value: Tensor) -> Tensor:
@@ -222,9 +222,9 @@ class _LowerCholesky(_LowerTriangular):
 
 class _CorrCholesky(_LowerCholesky):
     def check(self, value: Tensor) -> Tensor:
-        tolerance = 10 * value.shape[-1] * rushlight.finfo(value.dtype).eps
+        tolerance: float = 10 * value.shape[-1] * rushlight.finfo(value.dtype).eps
         lengths = value.detach().square().sum(-1).sqrt()
-        return super().check(value) & ((lengths - 1).abs() <= tolerance).all(-1)
+        return super().check(value) & (lengths - 1).abs().le(tolerance).all(-1)
 
 
 class _Square(Constraint):

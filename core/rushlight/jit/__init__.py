@@ -61,7 +61,7 @@ def isinstance(obj: Any, target_type: Any) -> bool:
     if not builtins.isinstance(obj, origin):
         return False
     if origin is dict:
-        return all(isinstance(item, tuple[parts]) for item in obj.items())  # type: ignore[valid-type]
+        return all(isinstance(k, parts[0]) and isinstance(v, parts[1]) for k, v in obj.items())
     if origin is list or parts[1:] == (...,):
         parts = parts[:1] * len(obj)
     return len(obj) == len(parts) and all(map(isinstance, obj, parts))

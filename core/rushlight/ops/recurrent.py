@@ -120,7 +120,7 @@ def _declare_family(mode: str, what: str) -> None:
     count = 2 if mode == "lstm" else 1
 
     def listed(hx: Any) -> States:
-        return hx if count == 2 else (hx,)  # type: ignore[no-any-return]
+        return hx if count == 2 else (hx,)
 
     def padded(input: Tensor, hx: Any, *options: Any) -> tuple[Tensor, ...]:
         *shared, batch_first = options

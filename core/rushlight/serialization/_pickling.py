@@ -96,8 +96,8 @@ class _Saving:
             return strides.Size, (tuple(obj),)
         if kind is strides.layout:
             return _utils._get_layout, (str(obj),)
-        if kind is types.FunctionType and getattr(Tensor, obj.__name__, False) is obj:
-            return getattr, (Tensor, obj.__name__)
+        if kind is types.FunctionType and getattr(Tensor, name := obj.__name__, None) is obj:
+            return getattr, (Tensor, name)
         inherited = getattr(super(), "reducer_override", None)
         return NotImplemented if inherited is None else inherited(obj)
 

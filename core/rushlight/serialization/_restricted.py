@@ -14,7 +14,7 @@ from typing import Any, ClassVar, NoReturn
 
 from rushlight import _utils
 from rushlight.nn.parameter import Parameter
-from rushlight.serialization import _names
+from rushlight.serialization import _arrays, _names
 from rushlight.storage import TypedStorage, UntypedStorage
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.devices import device
@@ -58,6 +58,7 @@ _ALWAYS: dict[str, Any] = {
     **{_dotted(thing): thing for thing in (*_SIGNATURES, *_REBUILDERS, *_CONSTANTS)},
     **{".".join(name): kind for name, kind in _names.STORAGE_TYPES.items()},
     "torch._utils._rebuild_tensor": _utils._rebuild_tensor,
+    **_arrays.GLOBALS,
 }
 _added: list[Any] = []
 
@@ -155,13 +156,16 @@ class Unpickler(pickle._Unpickler):
             f"If that is safe to call, allow it with serialization.add_safe_globals([{name}]). ",
         )
 
-    def _call(self, function: Any, args: Any) -> Any:
-        if type(args) is not tuple:
-            _refuse("calls a function with arguments that are not a tuple")
+    def _charge(self, args: Iterable[Any]) -> None:
         # A short file could otherwise have one long argument copied again and again.
         self._allowance -= sum([len(x) for x in args if isinstance(x, _SIZED)])
         if self._allowance < 0:
             _refuse("builds far more than it holds")
+
+    def _call(self, function: Any, args: Any) -> Any:
+        if type(args) is not tuple:
+            _refuse("calls a function with arguments that are not a tuple")
+        self._charge(args)
         if function is _utils._rebuild_from_type_v2:
             inner, kind, inner_args, state = args
             if not hasattr(kind, "__setstate__"):
@@ -193,7 +197,10 @@ class Unpickler(pickle._Unpickler):
 
     def load_build(self) -> None:
         target, state = self.stack[-2:]
-        self._check_target(target, OrderedDict)
+        if _arrays.may_build(target, state):
+            self._charge(state)
+        else:
+            self._check_target(target, OrderedDict)
         if type(target) is OrderedDict:
             _check_attributes(OrderedDict, state)
         elif isinstance(target, Tensor) and not hasattr(type(target), "__setstate__"):
@@ -229,7 +236,7 @@ def _check_signature(function: Any, args: tuple[Any, ...]) -> None:
     elif fits and args and function in (OrderedDict, strides.Size):
         kinds = (list, tuple) if function is OrderedDict else (int,)
         fits = all(type(item) in kinds for item in args[0])
-    if not fits:
+    if not (fits or _arrays.may_call(function, args)):
         _refuse(f"calls {_label(function)} with ({', '.join([kind.__name__ for kind in given])})")
 
 

@@ -20,10 +20,12 @@ import rushlight.ops.factories as _rushlight_ops_factories
 import rushlight.ops.gamma as _rushlight_ops_gamma
 import rushlight.ops.legacy as _rushlight_ops_legacy
 import rushlight.ops.locating as _rushlight_ops_locating
+import rushlight.ops.pinning as _rushlight_ops_pinning
 import rushlight.ops.predicates as _rushlight_ops_predicates
 import rushlight.ops.reshaping as _rushlight_ops_reshaping
 import rushlight.ops.scattering as _rushlight_ops_scattering
 import rushlight.ops.searching as _rushlight_ops_searching
+import rushlight.ops.storages as _rushlight_ops_storages
 import rushlight.ops.subclasses as _rushlight_ops_subclasses
 import rushlight.ops.subscripts as _rushlight_ops_subscripts
 
@@ -317,6 +319,7 @@ class Methods:
     def cpu(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def cross(self, other: Tensor, dim: SupportsIndex | None = None) -> Tensor:
         'The cross product of the vectors along ``dim``, by default the first of size 3.'
+    cuda = _rushlight_ops_conversion.cuda
     def cummax(self, dim: SupportsIndex) -> _results.cummax:
         'The greatest value so far along ``dim``, and the last index that had it.'
     def cummin(self, dim: SupportsIndex) -> _results.cummin:
@@ -560,13 +563,22 @@ class Methods:
     def inner(self, other: Tensor) -> Tensor:
         'The dot product of each row of ``self`` with each of ``other``. A 0-dim tensor scales.'
     def int(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    is_conj = _rushlight_ops_predicates.is_conj
     is_cuda: _bool
     is_inference = _rushlight_autograd__methods.is_inference
+    is_mkldnn: _bool
     is_mps: _bool
+    is_neg = _rushlight_ops_predicates.is_neg
+    is_nested: _bool
     is_nonzero = _rushlight_ops_predicates.is_nonzero
+    is_pinned = _rushlight_ops_pinning.is_pinned
+    is_quantized: _bool
     is_same_size = _rushlight_ops_predicates.is_same_size
+    is_set_to = _rushlight_ops_storages.is_set_to
+    is_shared = _rushlight_ops_storages.is_shared
     is_signed = _rushlight_ops_predicates.is_signed
     is_sparse: _bool
+    is_sparse_csr: _bool
     is_xla: _bool
     is_xpu: _bool
     def isclose(self, other: Tensor, rtol: _float | Tensor = ..., atol: _float | Tensor = ..., equal_nan: _bool = False) -> Tensor:
@@ -820,6 +832,7 @@ class Methods:
     @overload
     def permute(self, *dims: SupportsIndex) -> Tensor:
         'The dimensions in the given order.'
+    pin_memory = _rushlight_ops_pinning.pin_memory
     polygamma = _rushlight_ops_gamma._polygamma_method
     def polygamma_(self, n: SupportsIndex) -> Tensor:
         'The in-place form of ``polygamma``.'
@@ -936,10 +949,12 @@ class Methods:
         'The part at one index of a dimension, without that dimension.'
     def select_scatter(self, src: Tensor, dim: SupportsIndex, index: SupportsIndex) -> Tensor:
         'A copy, with ``src`` in place of the part that ``select`` shows.'
+    set_ = _rushlight_ops_storages.set_
     def sgn(self) -> Tensor:
         '``self / |self|``, which for a real number is ``sign``.'
     def sgn_(self) -> Tensor:
         'The in-place form of ``sgn``.'
+    share_memory_ = _rushlight_ops_storages.share_memory_
     def short(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def sigmoid(self) -> Tensor:
         '``1 / (1 + exp(-self))``.'
@@ -997,6 +1012,7 @@ class Methods:
     @overload
     def std(self, unbiased: _bool) -> Tensor:
         'The standard deviation, with a correction of 1 if ``unbiased``, and else 0.'
+    storage = _rushlight_ops_storages.storage
     def sub(self, other: Tensor | _float, *, alpha: _float | Tensor = 1) -> Tensor:
         '``self - alpha * other``.'
     def sub_(self, other: Tensor | _float, *, alpha: _float | Tensor = 1) -> Tensor:

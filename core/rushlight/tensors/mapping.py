@@ -15,7 +15,7 @@ import numpy as np
 @functools.cache
 def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
-    place = [ctypes.c_void_p, ctypes.c_size_t]
+    place: list[Any] = [ctypes.c_void_p, ctypes.c_size_t]
     libc.munmap.argtypes, libc.mmap.restype = place, ctypes.c_ssize_t
     libc.mmap.argtypes = [*place, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_int64]
     return libc

@@ -98,7 +98,7 @@ class UntypedStorage:
             index = slice(index, index + 1 or None)
         if index.step not in (None, 1):
             raise RuntimeError(f"the step of a storage's slice must be 1, got {index.step}")
-        return range(self._nbytes)[index]
+        return range(*index.indices(self._nbytes))
 
     def __getitem__(self, index: int | slice) -> Any:
         """A byte; or a storage over some of the same memory, which only the CPU can give."""
