@@ -13,13 +13,14 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from rushlight_cpu_llvm import cache
+from rushlight import plugin
 from rushlight_cpu_llvm.builder import Module
 from rushlight_cpu_llvm.target import Target, host_target
 
 # Adds to the module an exported function of the given name.
 Generator = Callable[[Module, str], None]
 
+_disk = plugin.DiskCache("cpu")
 _addresses: dict[str, int] = {}
 lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's compilation.
@@ -33,10 +34,7 @@ def load(description: str, generate: Generator) -> int:
         if description not in _addresses:
             identity = f"{_toolchain()} {target} {target.triple} {description}"
             name = f"kernel_{hashlib.sha256(identity.encode()).hexdigest()[:40]}"
-            code = cache.read(name)
-            if code is None:
-                code = compile_object(generate, name, target)
-                cache.write(name, code)
+            code = _disk.fetch(identity, lambda: compile_object(generate, name, target))
             engine = _engine()
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()

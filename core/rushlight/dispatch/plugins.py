@@ -22,7 +22,11 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 # Our own devices: named in the advice that an error gives, and first in a claim to their names.
-KNOWN_WHEELS = {"cpu": "rushlight-cpu-llvm", "meta": "rushlight-meta"}
+KNOWN_WHEELS = {
+    "cpu": "rushlight-cpu-llvm",
+    "cuda": "rushlight-cuda-cupy",
+    "meta": "rushlight-meta",
+}
 _HOOKS = ["rushlight_device", "rushlight_register"]
 _ESSENTIAL_DTYPES = [dtypes.bool_, dtypes.int32, dtypes.int64, dtypes.float32]
 

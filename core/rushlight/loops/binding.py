@@ -14,18 +14,20 @@ For ``a + b`` it comes to::
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, cast
 
 from rushlight.dispatch.keys import ABOVE_DEVICES, Plan
 from rushlight.dispatch.operator import Operator
 from rushlight.dispatch.state import local, using
 from rushlight.loops.iteration import separate
-from rushlight.loops.renderer import Launch
+from rushlight.loops.renderer import Launch, Pending
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import allocator
 
-Fail = Callable[..., NoReturn]
+#: The error for a status. It gets the call's arguments too, unless the status comes later.
+Explain = Callable[..., Exception]
 
 
 class Wiring(NamedTuple):
@@ -50,13 +52,30 @@ def _explain_overflow(name: str, *args: Any) -> None:
             raise OverflowError(f"{name}: an integer of {size} bits does not fit int64") from None
 
 
+def _caller(name: str) -> tuple[str, str, int]:
+    """The outermost operator that is running, and the file and line that called it."""
+    frame = sys._getframe(1)
+    while (
+        frame.f_back and frame.f_globals.get("__name__", "rushlight").split(".")[0] == "rushlight"
+    ):
+        if "_plans" in frame.f_globals:  # an operator's entry
+            name = frame.f_code.co_name
+        frame = frame.f_back
+    return name, frame.f_code.co_filename, frame.f_lineno
+
+
+def _late_error(explain: Explain, name: str, file: str, line: int, status: int) -> Exception:
+    error = explain(status)
+    return type(error)(f"{name}, called earlier at {file}:{line}, failed on the device: {error}")
+
+
 def bind(
     op: Operator,
     launch: Launch,
     wiring: Wiring,
     new_results: Sequence[TensorImpl],
     constants: Sequence[int],
-    fail: Fail,
+    explain: Explain,
 ) -> Plan:
     makers = [allocator(impl) for impl in new_results]
 
@@ -64,6 +83,11 @@ def bind(
         """An overlapping input was copied, and the copy's strides need another plan."""
         with using(local.state.excluding(ABOVE_DEVICES)):
             return op.apply(args)
+
+    def fail(status: int | Pending, *args: Any) -> None:
+        if not isinstance(status, Pending):
+            raise explain(status, *args)
+        status.error = functools.partial(_late_error, explain, *_caller(op.name))
 
     return _binder(wiring)(op.name, launch, makers, constants, fail, again)
 

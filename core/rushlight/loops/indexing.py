@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NoReturn
+from typing import Any
 
 from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import Plan
@@ -12,6 +12,7 @@ from rushlight.loops import binding, splitting
 from rushlight.loops.fusion import Dataflow
 from rushlight.loops.ir import Kernel, Value
 from rushlight.loops.iteration import plan_geometry
+from rushlight.loops.renderer import Launch
 from rushlight.tensors import dtypes
 from rushlight.tensors.host import to_array
 from rushlight.tensors.impl import TensorImpl
@@ -23,10 +24,12 @@ class OutOfRangeError(IndexError, RuntimeError):
     """An index tensor points outside its dimension. PyTorch raises either, by operator."""
 
 
-def out_of_range(index: Tensor, dim: int, size: int) -> OutOfRangeError:
-    indices = to_array(index)
-    bad = indices.max() if indices.max() >= size else indices.min()
-    return OutOfRangeError(f"index {bad} is out of bounds for dimension {dim} with size {size}")
+def out_of_range(index: Tensor | None, dim: int, size: int) -> OutOfRangeError:
+    subject = "an index"
+    if index is not None:
+        indices = to_array(index)
+        subject = f"index {indices.max() if indices.max() >= size else indices.min()}"
+    return OutOfRangeError(f"{subject} is out of bounds for dimension {dim} with size {size}")
 
 
 def _address(flow: Dataflow, swept: bool) -> tuple[Value, Value]:
@@ -71,16 +74,16 @@ def _bind(
 ) -> Plan:
     indexed, dim, index = args[0]._impl, args[1], args[2]._impl
     size = indexed.shape[dim]
-    launch = binding.nothing
+    launch: Launch = binding.nothing
     if index.numel:
         swept = (dim,) if kernel.sweeps else None
         geometry = plan_geometry(index.shape, swept, [*strides, index.strides])
         launch = splitting.render(backend.renderer, kernel, geometry, indexed.device)
 
-    def fail(status: int, *args: Any) -> NoReturn:
-        raise out_of_range(args[2], dim, size)
+    def explain(status: int, *args: Any) -> Exception:
+        return out_of_range(args[2] if args else None, dim, size)
 
-    return binding.bind(op, launch, wiring, new_results, (size, indexed.strides[dim]), fail)
+    return binding.bind(op, launch, wiring, new_results, (size, indexed.strides[dim]), explain)
 
 
 def _across(impl: TensorImpl, dim: int) -> Shape:

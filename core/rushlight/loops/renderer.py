@@ -7,9 +7,17 @@ from collections.abc import Callable
 
 from rushlight.loops.ir import Geometry, Kernel
 
+
+class Pending:
+    """The status of a launch that has checks and has not run yet. The device keeps it meanwhile."""
+
+    #: Set by the core once the launch returns: the error to raise, given the real status.
+    error: Callable[[int], Exception]
+
+
 #: Takes a buffer and an offset in elements for each array, and then the scalars as Python numbers.
-#: Returns the status: zero, or the bits of the checks that failed.
-Launch = Callable[..., int]
+#: Returns the status: zero, or the bits of the checks that failed; or else a ``Pending``.
+Launch = Callable[..., int | Pending]
 
 
 class Renderer(abc.ABC):
@@ -26,6 +34,9 @@ class Renderer(abc.ABC):
         code should be cached on ``kernel.text`` and on little of the geometry.
         """
 
-    def pieces(self, kernel: Kernel, geometry: Geometry) -> int:
-        """How many parts a plain reduction's rows should be cut into, to keep the device busy."""
+    def pieces(self, kernel: Kernel, geometry: Geometry, index: int) -> int:
+        """How many parts a plain reduction's rows should be cut into, to keep the device busy.
+
+        It must be 1 for a kernel whose launch returns a ``Pending``.
+        """
         return 1

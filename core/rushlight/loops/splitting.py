@@ -11,6 +11,8 @@ from rushlight.tensors.devices import device
 from rushlight.tensors.runtime import device_types
 from rushlight.tensors.strides import dense_strides
 
+_ALIGNMENT = 16  # elements; each piece then starts on a whole vector
+
 
 @functools.lru_cache(maxsize=1024)
 def _halves(kernel: Kernel) -> tuple[Kernel, Kernel] | None:
@@ -49,7 +51,9 @@ def _halves(kernel: Kernel) -> tuple[Kernel, Kernel] | None:
 def render(renderer: Renderer, kernel: Kernel, geometry: Geometry, where: device) -> Launch:
     """The renderer's launch of the kernel: in two passes, if it asks for them and they can be."""
     index = where.index or 0
-    wanted = min(renderer.pieces(kernel, geometry), geometry.swept[0]) if geometry.swept else 1
+    wanted = geometry.swept[0] if geometry.swept else 1
+    if wanted > 1:
+        wanted = min(renderer.pieces(kernel, geometry, index), wanted)
     halves = _halves(kernel) if wanted > 1 else None
     if halves is None:
         return renderer.render(kernel, geometry, index)
@@ -57,6 +61,7 @@ def render(renderer: Renderer, kernel: Kernel, geometry: Geometry, where: device
     parallel, (length, *inner), strides = geometry
     rank, rows, given = len(parallel), geometry.rows, len(kernel.arrays)
     size = -(-length // wanted)
+    size += -size % _ALIGNMENT if size > 4 * _ALIGNMENT else 0
     whole, left = divmod(length, size)
     pieces, partials = whole + bool(left), first.arrays[given:]
 
@@ -78,11 +83,11 @@ def render(renderer: Renderer, kernel: Kernel, geometry: Geometry, where: device
         runtime.allocator(pieces * rows * each.dtype.itemsize, index) for each in partials
     ]
 
-    def launch(*args: Any) -> int:
+    def launch(*args: Any) -> Any:
         memory, scalars = list(args[: 2 * given]), args[2 * given :]
         for allocate in allocators:
             memory += allocate(), 0
-        status = main(*memory, *scalars)
+        status: Any = main(*memory, *scalars)
         if rest is not None:
             moved = memory.copy()
             moved[1::2] = [offset + skip for offset, skip in zip(memory[1::2], skips, strict=True)]

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from rushlight.dispatch.backend import Backend, device_of
 from rushlight.dispatch.keys import Plan
@@ -19,6 +19,7 @@ from rushlight.dispatch.schema import DYNAMIC, Argument
 from rushlight.dispatch.state import below_layers
 from rushlight.graph.tracing import is_tracing, trace
 from rushlight.loops import binding, iteration, lowering, splitting
+from rushlight.loops.renderer import Launch
 from rushlight.ops import _promotion as rules
 from rushlight.ops._declare import check_storable
 from rushlight.tensors import dtypes, strides
@@ -235,7 +236,7 @@ class Loop:
         inputs = tuple([positions[each] for each in lowered.inputs])
         scalars = tuple([positions.get(each) for each in lowered.scalars])
         wiring = binding.Wiring(len(args), written or (None,) * len(results), inputs, scalars)
-        launch = binding.nothing
+        launch: Launch = binding.nothing
         if any(result.numel for result in results):
             operands = [*results, *[args[position]._impl for position in inputs]]
             steps = [strides.broadcast_strides(x.shape, x.strides, call.shape) for x in operands]
@@ -243,12 +244,12 @@ class Loop:
             geometry = iteration.plan_geometry(call.shape, call.dims, steps)
             launch = splitting.render(backend.renderer, lowered.kernel, geometry, call.device)
 
-        def fail(status: int, *args: Any) -> NoReturn:
+        def explain(status: int, *args: Any) -> Exception:
             kind, message = lowered.errors[(status & -status).bit_length() - 1]
-            raise kind(f"{name}: {message}")
+            return kind(f"{name}: {message}")
 
         length = math.prod([call.shape[dim] for dim in call.dims or ()])
-        return binding.bind(self.op, launch, wiring, returned, (length,), fail)
+        return binding.bind(self.op, launch, wiring, returned, (length,), explain)
 
     def _natural(self, call: Call) -> dtypes.dtype:
         """The dtype that an in-place form must be able to store."""

@@ -49,7 +49,7 @@ def _convert(self: Tensor, dtype: dtypes.dtype) -> Tensor:
 def copy_(backend: Backend, self: Tensor, src: Any, non_blocking: bool) -> Plan:
     """Overwrite with ``src``, which broadcasts and may have any dtype and device.
 
-    The copy is complete on return, which ``non_blocking`` allows but does not ask for.
+    With ``non_blocking``, a copy to or from pinned memory may still be under way on return.
     """
     if not isinstance(src, Tensor):
         return below_layers(lambda self, src, non_blocking: self.fill_(src))
@@ -68,16 +68,36 @@ _same_device = Loop(copy_, lambda src: src, NONE)
 
 
 def _transfer(self: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
-    """Between devices, by way of the host, converting on whichever side has both dtypes."""
+    """Between devices: the bytes travel as they are, and the target's device converts them."""
     if src.dtype not in device_types[self.device.type].dtypes:
         src = src.to(devices.CPU).to(self.dtype)
-    data = host.to_array(src.contiguous())
-    if self._impl.is_contiguous and (src.shape, src.dtype) == (self.shape, self.dtype):
-        if data.size:
-            runtime, start = device_types[self.device.type].runtime, self._offset * self.itemsize
-            runtime.upload(self._storage.buffer, start, data.reshape(-1).view(np.uint8))
-        return self
-    return self.copy_(host.from_array(data, self.device))
+    if src.is_meta:
+        host.to_array(src)  # says that there is no data
+    ours, theirs = self._impl, (src := src if src._impl.is_dense else src.contiguous())._impl
+    if (ours.shape, ours.strides, ours.dtype) != (theirs.shape, theirs.strides, theirs.dtype):
+        keys = device_types[self.device.type].keys
+        moved = allocator(TensorImpl.of(theirs.shape, theirs.strides, src.dtype, self.device, keys))
+        return self.copy_(_transfer(moved(), src, non_blocking))
+    if ours.numel:
+        _copy_bytes(self, src, non_blocking)
+    return self
+
+
+def _copy_bytes(target: Tensor, source: Tensor, non_blocking: bool) -> None:
+    """Between tensors of one dense layout."""
+    into, out_of = [device_types[x.device.type].runtime for x in (target, source)]
+    there, here = [(x.untyped_storage().buffer, x._offset * x.itemsize) for x in (target, source)]
+    nbytes = source.nbytes
+    if into is out_of:
+        into.copy_between(*there, *here, nbytes)
+    elif target.is_cpu:
+        if not (data := np.frombuffer(there[0], np.uint8, nbytes, there[1])).flags.writeable:
+            raise RuntimeError("copy_: the target is read-only memory")
+        is_later = non_blocking and target.is_pinned()
+        (out_of.start_download if is_later else out_of.download)(*here, data)
+    else:
+        data = source._storage._read(here[1], nbytes)
+        (into.start_upload if non_blocking and source.is_pinned() else into.upload)(*there, data)
 
 
 def layout_like(name: str, impl: TensorImpl, format: MemoryFormat | None) -> Sequence[int]:
@@ -87,9 +107,9 @@ def layout_like(name: str, impl: TensorImpl, format: MemoryFormat | None) -> Seq
     return strides.format_order(name, len(impl.shape), format)
 
 
-def _plan_copy(like: TensorImpl) -> Plan:
+def _plan_copy(like: TensorImpl, non_blocking: bool = False) -> Plan:
     make = allocator(like)
-    return below_layers(lambda self, *options: copy_.call(make(), self))
+    return below_layers(lambda self, *options: copy_.call(make(), self, non_blocking))
 
 
 def _batch_copy(args: list[Any], batched: list[bool]) -> Tensor:
@@ -121,7 +141,8 @@ def contiguous(self: Tensor, memory_format: MemoryFormat) -> Tensor:
 
 
 @planned(
-    "_to_copy(Tensor self, ScalarType dtype, Device device, MemoryFormat? memory_format) -> Tensor",
+    "_to_copy(Tensor self, ScalarType dtype, Device device, MemoryFormat? memory_format,"
+    " bool non_blocking=False) -> Tensor",
     variants="",
     derivative=Derivative(self=lambda grad: grad),
 )
@@ -131,9 +152,10 @@ def _to_copy(
     dtype: dtypes.dtype,
     device: devices.device,
     memory_format: MemoryFormat | None,
+    non_blocking: bool,
 ) -> Plan:
     order = layout_like("to", self._impl, memory_format)
-    return _plan_copy(TensorImpl.dense(self._impl.shape, dtype, device, order))
+    return _plan_copy(TensorImpl.dense(self._impl.shape, dtype, device, order), non_blocking)
 
 
 def parse_to(
@@ -182,7 +204,8 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     laid_out = format in (None, strides.preserve_format) or self.is_contiguous(format)
     if device is impl.device and laid_out and not copy:
         return self.to(dtype)
-    return _to_copy(self, dtype, device, format)
+    flags = [each for each in args if isinstance(each, bool)]
+    return _to_copy(self, dtype, device, format, kwargs.get("non_blocking", any(flags[:1])))
 
 
 @method

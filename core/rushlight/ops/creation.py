@@ -20,6 +20,7 @@ from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import common_dtype, fit
 from rushlight.ops.arithmetic import zero_gradient
 from rushlight.ops.conversion import layout_like
+from rushlight.ops.foreign import from_cuda_array
 from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types, resolve
@@ -294,12 +295,18 @@ def _as_array(data: Any, dtype: DType) -> NDArray[Any]:
         raise RuntimeError(f"tensor: a value cannot be converted to {dtype}: {error}") from None
 
 
+def _if_on_a_device(data: Any) -> Any:
+    """Another library's CUDA array as a tensor; anything else as it is."""
+    is_foreign = not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__")
+    return from_cuda_array(data) if is_foreign else data
+
+
 @function
 def tensor(
     data: Any, *, dtype: DType = None, device: Any = None, requires_grad: bool = False
 ) -> Tensor:
     """A new tensor with a copy of the data: a number, nested sequences, an array or a tensor."""
-    if isinstance(data, Tensor):
+    if isinstance(data := _if_on_a_device(data), Tensor):
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     target = resolve(_or_default(device))
     array = _as_array(data, dtype and as_dtype(dtype))
@@ -309,7 +316,7 @@ def tensor(
 @function
 def as_tensor(data: Any, dtype: DType = None, device: Any = None) -> Tensor:
     """As ``tensor``, but a tensor or an array is shared, with its history, if it can be."""
-    if isinstance(data, Tensor):
+    if isinstance(data := _if_on_a_device(data), Tensor):
         return data.to(device, dtype)
     if isinstance(data, np.ndarray) and data.dtype.isnative and min(data.strides, default=0) >= 0:
         return host.from_numpy(data).to(_or_default(device), dtype)

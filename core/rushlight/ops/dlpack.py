@@ -1,4 +1,8 @@
-"""Sharing CPU memory with other libraries by DLPack. NumPy makes and takes the capsules."""
+"""Sharing memory with other libraries by DLPack. NumPy makes and takes the capsules.
+
+NumPy knows neither bfloat16 nor devices. So it is shown uint16, or a device's address as if it were
+the host's, and those fields of the capsule are rewritten. Such an array's elements are never read.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.ops import foreign
 from rushlight.ops._declare import function
 from rushlight.tensors import dtypes, host
+from rushlight.tensors.runtime import device_types
 from rushlight.tensors.tensor import Tensor, method
 
-_CPU = (1, 0)  # DLPack's device type and index
+_CPU, _PINNED = 1, 3  # DLPack's device types for host memory
 _UINT, _BFLOAT = 1, 4  # its type codes
-# Where the type code lies in each kind of capsule.
-_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_HEADER_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
 
 _is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -24,37 +29,32 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 )
 
 
-def _type_code(capsule: Any) -> ctypes.c_uint8:
-    """NumPy has no bfloat16, so it passes through as uint16, and the code is rewritten."""
-    for name, offset in _CODE_OFFSETS.items():
+class _Header(ctypes.Structure):
+    """How a ``DLTensor`` begins."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_index", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+def _header(capsule: Any) -> _Header:
+    for name, offset in _HEADER_OFFSETS.items():
         if _is_valid(capsule, name):
-            return ctypes.c_uint8.from_address(_pointer(capsule, name) + offset)
+            return _Header.from_address(_pointer(capsule, name) + offset)
     raise RuntimeError(
         "from_dlpack: expected an object with __dlpack__, or a capsule that is unused"
     )
 
 
-@method
-def __dlpack_device__(self: Tensor) -> tuple[int, int]:
-    if not self.is_cpu:
-        raise BufferError(f"a tensor on {self.device} cannot be shared by DLPack; call cpu() first")
-    return _CPU
+class _Described:
+    """Offers NumPy some memory, and keeps its owner."""
 
-
-@method
-def __dlpack__(self: Tensor, *, stream: Any = None, **options: Any) -> Any:
-    """A capsule over this tensor's memory. The options are those of the array API standard."""
-    __dlpack_device__(self)
-    if self.requires_grad:
-        raise BufferError("a tensor that requires grad cannot be shared by DLPack; detach() it")
-    if stream not in (None, -1):
-        raise BufferError(f"a CPU tensor has no stream, but {stream} was given")
-    array = host.to_array(self)
-    if self.dtype is not dtypes.bfloat16:
-        return array.__dlpack__(**options)
-    capsule = array.view(np.uint16).__dlpack__(**options)
-    _type_code(capsule).value = _BFLOAT
-    return capsule
+    def __init__(self, interface: dict[str, Any], owner: Any) -> None:
+        self.__array_interface__, self.owner = interface, owner
 
 
 class _Exported:
@@ -67,20 +67,73 @@ class _Exported:
         return self._capsule
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _CPU
+        return _CPU, 0
 
 
-class _Writable:
-    """NumPy takes a capsule of the first DLPack for read-only, since that could not say."""
+@method
+def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    kind = _CPU if self.is_cpu else device_types[self.device.type].runtime.dlpack_type
+    if kind is None:
+        raise BufferError(f"a tensor on {self.device} cannot be shared by DLPack; call cpu() first")
+    return kind, self.device.index or 0
 
-    def __init__(self, array: Any) -> None:
-        self._array = array
-        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+@method
+def __dlpack__(
+    self: Tensor,
+    *,
+    stream: Any = None,
+    max_version: tuple[int, int] | None = None,
+    dl_device: tuple[int, int] | None = None,
+    copy: bool | None = None,
+) -> Any:
+    """A capsule over this tensor's memory, which is ready for use on any stream."""
+    place = __dlpack_device__(self)
+    if self.requires_grad:
+        raise BufferError("a tensor that requires grad cannot be shared by DLPack; detach() it")
+    if self.is_cpu and stream not in (None, -1):
+        raise BufferError(f"a CPU tensor has no stream, but {stream} was given")
+    if dl_device is not None and tuple(dl_device) != place:
+        if copy is False or dl_device[0] != _CPU:
+            raise BufferError(f"a tensor on {self.device} cannot be shared with {dl_device}")
+        return __dlpack__(self.cpu(), max_version=max_version)
+    source = self.clone() if copy else self
+    shown = np.dtype(np.uint16) if self.dtype is dtypes.bfloat16 else self.dtype._numpy
+    if self.is_cpu or not self.numel():
+        capsule = host.to_array(source).view(shown).__dlpack__(max_version=max_version)
+    else:
+        described = _Described(foreign.array_interface(source, shown), source._storage.buffer)
+        capsule = np.asarray(described).__dlpack__(max_version=max_version)
+    header = _header(capsule)
+    header.device_type, header.device_index = place
+    if self.dtype is dtypes.bfloat16:
+        header.type_code = _BFLOAT
+    return capsule
+
+
+def _consume(capsule: Any) -> Tensor:
+    header, is_versioned = _header(capsule), _is_valid(capsule, b"dltensor_versioned")
+    name = None if header.device_type in (_CPU, _PINNED) else foreign.type_with(header.device_type)
+    if is_bfloat := header.type_code == _BFLOAT:
+        header.type_code = _UINT
+    header.device_type, header.device_index = _CPU, 0
+    # Wrapped at once, out of the sight of debuggers and tracebacks, which would print its elements.
+    held = _Described({}, np.from_dlpack(_Exported(capsule)))
+    interface = held.__array_interface__ = held.owner.__array_interface__
+    # NumPy takes a capsule of the first DLPack for read-only, since that could not say.
+    address, is_read_only = interface["data"][0], interface["data"][1] and bool(is_versioned)
+    interface["data"] = address, is_read_only
+    dtype = dtypes.bfloat16 if is_bfloat else host.dtype_of(np.empty(0, held.owner.dtype))
+    if name is None:
+        return host.from_numpy(np.asarray(held).view(dtype._numpy))
+    if is_read_only:
+        raise BufferError("from_dlpack: read-only device memory cannot be a tensor; pass a copy")
+    return foreign.adopt(name, address, held.owner.shape, held.owner.strides, dtype, held)
 
 
 @function
 def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
-    """A tensor over the CPU memory of a DLPack capsule, or of an object that gives one.
+    """A tensor over the memory of a DLPack capsule, or of an object that gives one.
 
     It is copied if ``copy`` is true, or if ``device`` is another and ``copy`` allows it.
     """
@@ -90,13 +143,7 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
             capsule = ext_tensor.__dlpack__(max_version=(1, 0))
         except TypeError:  # it knows only the first DLPack
             capsule = ext_tensor.__dlpack__()
-    code, is_versioned = _type_code(capsule), _is_valid(capsule, b"dltensor_versioned")
-    if is_bfloat := code.value == _BFLOAT:
-        code.value = _UINT
-    array = np.from_dlpack(_Exported(capsule))
-    if not is_versioned:
-        array = np.asarray(_Writable(array))
-    shared = host.from_numpy(array.view(dtypes.bfloat16._numpy) if is_bfloat else array)
+    shared = _consume(capsule)
     result = shared.to(device, copy=bool(copy))
     if copy is False and result is not shared:
         raise ValueError(f"from_dlpack: moving to {device} needs a copy, but copy is False")

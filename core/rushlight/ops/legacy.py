@@ -148,6 +148,8 @@ def asarray(
     source = None
     if isinstance(obj, Tensor):
         source = obj.detach() if requires_grad is False and obj.requires_grad else obj
+    elif hasattr(obj, "__cuda_array_interface__"):
+        source = as_tensor(obj)
     elif isinstance(obj, np.ndarray):
         source = as_tensor(obj, device=devices.CPU)
     elif isinstance(obj, Storage):

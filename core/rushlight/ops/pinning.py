@@ -1,4 +1,4 @@
-"""Host memory that the accelerator can copy to and from while the program goes on."""
+"""Memory that an accelerator works on while the program goes on: pinned, or on other streams."""
 
 from __future__ import annotations
 
@@ -38,3 +38,11 @@ def pin_memory(self: Tensor) -> Tensor:
         return self
     choice: Any = importlib.import_module("rushlight.accelerator._choice")
     return pinned_like(self, choice.required()).copy_(self)
+
+
+@method
+def record_stream(self: Tensor, stream: Any) -> None:
+    """Say that another stream uses this memory, so that it is not reused too soon once freed."""
+    if stream.device is not self.device:
+        raise ValueError(f"record_stream: the stream is on {stream.device}, not on {self.device}")
+    stream._queue.hold(self.untyped_storage().buffer)

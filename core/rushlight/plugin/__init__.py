@@ -15,7 +15,8 @@ from rushlight.dispatch.fallback import FallbackWarning, fallback_counts
 from rushlight.dispatch.observing import describe_operator, trace_dispatch
 from rushlight.dispatch.plugins import DeviceInfo, DeviceUnavailableError, Registry
 from rushlight.loops.ir import EFFECTS, Array, Geometry, Kernel, Sweep, Value
-from rushlight.loops.renderer import Launch, Renderer
+from rushlight.loops.renderer import Launch, Pending, Renderer
+from rushlight.plugin._cache import DiskCache
 from rushlight.tensors import dtypes
 from rushlight.tensors.runtime import Runtime
 from rushlight.tensors.streams import Event, Stream
@@ -28,11 +29,13 @@ __all__ = [
     "Array",
     "DeviceInfo",
     "DeviceUnavailableError",
+    "DiskCache",
     "Event",
     "FallbackWarning",
     "Geometry",
     "Kernel",
     "Launch",
+    "Pending",
     "Registry",
     "Renderer",
     "Runtime",

@@ -872,6 +872,7 @@ class Methods:
         '``1 / self``.'
     def reciprocal_(self) -> Tensor:
         'The in-place form of ``reciprocal``.'
+    record_stream = _rushlight_ops_pinning.record_stream
     register_hook = _rushlight_autograd__methods.register_hook
     register_post_accumulate_grad_hook = _rushlight_autograd__methods.register_post_accumulate_grad_hook
     def relu(self) -> Tensor:

@@ -34,6 +34,8 @@ class Runtime(abc.ABC):
     holds_data = True
     #: Whether ``rushlight.accelerator`` offers it to programs that name no device.
     is_accelerator = False
+    #: DLPack's number for this kind of memory, if ``address`` is a real one and ``adopt`` works.
+    dlpack_type: int | None = None
 
     @abc.abstractmethod
     def allocate(self, nbytes: int, index: int) -> Any:
@@ -54,6 +56,24 @@ class Runtime(abc.ABC):
     def allocate_pinned(self, nbytes: int) -> memoryview:
         """Host bytes that are quick to copy to and from this device."""
         return memoryview(bytearray(nbytes))
+
+    def start_upload(self, buffer: Any, start: int, data: NDArray[np.uint8]) -> None:
+        """``upload`` from pinned memory. It may return early, and must then keep ``data`` alive."""
+        self.upload(buffer, start, data)
+
+    def start_download(self, buffer: Any, start: int, data: NDArray[np.uint8]) -> None:
+        """``download`` to pinned memory, likewise."""
+        self.download(buffer, start, data)
+
+    def copy_between(self, target: Any, start: int, source: Any, origin: int, nbytes: int) -> None:
+        """Copy bytes from a buffer on one device of this type to a buffer on another."""
+        data = np.empty(nbytes, np.uint8)
+        self.download(source, origin, data)
+        self.upload(target, start, data)
+
+    def adopt(self, address: int, owner: object) -> tuple[Any, int]:
+        """A buffer over another library's memory, which keeps ``owner``; and its device's index."""
+        raise NotImplementedError(f"{type(self).__name__} cannot take another library's memory")
 
     def count(self) -> int:
         """The number of devices of this type."""

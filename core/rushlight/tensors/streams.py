@@ -39,3 +39,6 @@ class Stream:
     def wait(self, event: Event) -> None:
         """Hold back what is launched from now on until the event is complete."""
         event.synchronize()
+
+    def hold(self, buffer: object) -> None:
+        """Once this buffer is freed, keep its memory from reuse until this stream has caught up."""

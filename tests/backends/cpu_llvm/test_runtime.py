@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import rushlight as rl
+from rushlight import plugin
 from rushlight.dispatch.operator import forget_plans
-from rushlight_cpu_llvm import allocator, cache, jit, launcher
+from rushlight_cpu_llvm import allocator, jit, launcher
 from rushlight_cpu_llvm.target import TARGETS
 
 PROGRAM = """
@@ -126,10 +127,10 @@ def test_a_cache_that_cannot_be_written_is_done_without(run_python, tmp_path):
 
 def test_the_disk_cache_is_trimmed_to_its_limit(monkeypatch, tmp_path):
     monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(cache, "LIMIT_BYTES", 2500)
+    cache = plugin.DiskCache("cpu", limit=2500)
     (tmp_path / "cpu").mkdir()
     for name in ("kernel_a", "kernel_b", "kernel_c", "kernel_d", "notes"):
         (tmp_path / "cpu" / name).write_bytes(bytes(1000))
-    cache.write("kernel_new", b"code")
+    cache.fetch("new", lambda: b"code")
     assert len(list(tmp_path.glob("cpu/kernel_*"))) == 3 and (tmp_path / "cpu" / "notes").exists()
-    assert cache.read("kernel_new") == b"code"
+    assert cache.fetch("new", lambda: b"built again") == b"code"

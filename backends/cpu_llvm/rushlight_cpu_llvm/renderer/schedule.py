@@ -113,7 +113,7 @@ class CpuRenderer(plugin.Renderer):
             long=work > _LONG_WORK,
         )
 
-    def pieces(self, kernel: plugin.Kernel, geometry: plugin.Geometry) -> int:
+    def pieces(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> int:
         # A second pass costs two more launches, so it takes more work to pay.
         tasks = _task_count(_work(kernel, geometry) // 4)
         if tasks == 1:

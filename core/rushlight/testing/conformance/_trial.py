@@ -80,7 +80,10 @@ class Trial:
     def invoke(self, args: Any, kwargs: dict[str, Any]) -> Any:
         args, kwargs = substitute((args, kwargs), Plain, lambda plain: plain.array)
         rushlight.manual_seed(SEED)
-        return operator.attrgetter(self.path)(rushlight)(*args, **kwargs)
+        returned = operator.attrgetter(self.path)(rushlight)(*args, **kwargs)
+        # A device that queues its work reports a bad index only now.
+        device_types[self.device.type].runtime.synchronize(self.device.index or 0)
+        return returned
 
     def run(self) -> None:
         """Raise ``Mismatch``, or whatever the device raises, unless all is well."""
