@@ -112,6 +112,7 @@ if _typing.TYPE_CHECKING:
         optim,
         overrides,
         plugin,
+        profiler,
         serialization,
         special,
         storage,
@@ -135,7 +136,7 @@ _SUBMODULES = (
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
-    "utils",
+    *("profiler", "utils"),
 )
 _LENDERS = {
     "_C": "SymBool SymFloat SymInt",

@@ -13,6 +13,7 @@ from rushlight.autograd._hooks import Hooks, filter_through
 from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, hooks_of
 from rushlight.autograd._views import edge_of
 from rushlight.autograd.anomaly_mode import blaming, check_for_nan, is_anomaly_enabled
+from rushlight.dispatch.profiling import profiling, span
 from rushlight.dispatch.state import local
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor
@@ -259,7 +260,7 @@ def _conform(gradient: Tensor, want: TensorImpl) -> Tensor:
 def _apply_with_hooks(node: Node, gradients: Gradients, needs: Sequence[object]) -> Gradients:
     hooks, is_checked = node._hooks or _NO_HOOKS, is_anomaly_enabled()
     computed: Gradients = [None] * len(needs)
-    with blaming(node) if is_checked else nullcontext():
+    with span(node.name(), "backward"), blaming(node) if is_checked else nullcontext():
         gradients[:] = filter_through(hooks.before, gradients)
         received = tuple(gradients) if hooks.after else ()  # else a leaf could not take its own
         if node._always_runs or any(gradient is not None for gradient in gradients):
@@ -289,7 +290,8 @@ def _run(
     reached: dict[Node, Gradients] = {node: [None] * len(node._results) for node, _ in returned}
     if accumulates and needs is not None:
         needs.update({node: [] for node, _ in targets or () if isinstance(node, AccumulateGrad)})
-    this, is_checked = _Pass(roots, targets is not None), is_anomaly_enabled()
+    this = _Pass(roots, targets is not None)
+    is_watched = is_anomaly_enabled() or profiling.listener is not None
     outer_state, outer_pass = local.state, current.running
     try:
         local.state, current.running = outer_state.for_backward[bool(create_graph)], this
@@ -301,7 +303,7 @@ def _run(
             wanted = node._edges if needs is None else needs.get(node)
             if node in reached:
                 reached[node] = gradients
-            if node._hooks is None and not is_checked:
+            if node._hooks is None and not is_watched:
                 if wanted is None:
                     continue
                 this.send_on(node, node._apply(gradients, wanted), wanted)

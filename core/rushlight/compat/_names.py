@@ -17,7 +17,6 @@ _DISTRIBUTED = "there is no distributed training"
 _GRAPHS = "there is no graph capture"
 _ONNX = "there is no ONNX export"
 _QUANTIZED = "there are no quantized tensors"
-_PROFILER = "there is no profiler"
 _FLEX = "use scaled_dot_product_attention"
 
 
@@ -52,21 +51,6 @@ class _Hints(SimpleNamespace):
     """Settings that tune PyTorch's compiler. They can be set and read back, and change nothing."""
 
 
-class _Label:
-    """Names a stretch of a profile, as a context manager or a decorator. None is ever running."""
-
-    def __init__(self, name: str, args: str | None = None) -> None:
-        self.name = name
-
-    def __enter__(self) -> _Label:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        return None
-
-    __call__ = staticmethod(_unchanged)
-
-
 def _distributed(names: str) -> dict[str, Any]:
     return _refused(_DISTRIBUTED, names)
 
@@ -75,7 +59,6 @@ _FX = _refused(_GRAPHS, "Graph GraphModule Interpreter Node Proxy Tracer Transfo
 _PLACEMENTS = _distributed("Partial Placement Replicate Shard _StridedShard")
 _MESH = _distributed("DeviceMesh init_device_mesh")
 _REDUCTIONS = "AVG BAND BOR BXOR MAX MIN PRODUCT SUM"
-_PROFILING = {"record_function": _Label, **_refused(_PROFILER, "emit_nvtx profile schedule")}
 
 MODULES: dict[str, dict[str, Any]] = {
     "_dynamo": {
@@ -99,7 +82,6 @@ MODULES: dict[str, dict[str, Any]] = {
     "_subclasses": _refused(_GRAPHS, "FakeTensor FakeTensorMode"),
     "ao": {},
     "ao.quantization": _refused(_QUANTIZED, "DeQuantStub QuantStub quantize_dynamic"),
-    "autograd.profiler": _PROFILING,
     "backends.mkl": _answering(False, "is_available"),
     "backends.mkldnn": _answering(False, "is_available"),
     "backends.mps": _answering(False, "is_available is_built is_macos_or_newer"),
@@ -154,6 +136,5 @@ MODULES: dict[str, dict[str, Any]] = {
     },
     "onnx.symbolic_helper": {"parse_args": _decorating},
     "onnx.symbolic_opset11": {},
-    "profiler": {**_PROFILING, **_refused(_PROFILER, "ProfilerActivity")},
     "xpu": device_members("xpu"),
 }

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from rushlight.autograd import set_grad_enabled
 from rushlight.autograd._hooks import RemovableHandle, Table, register
+from rushlight.dispatch.profiling import profiling, span
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
@@ -213,12 +214,14 @@ class Optimizer:
         def step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
             self._opt_called = True
             if (
-                self._optimizer_step_pre_hooks
+                profiling.listener is not None
+                or self._optimizer_step_pre_hooks
                 or self._optimizer_step_post_hooks
                 or _global_optimizer_pre_hooks
                 or _global_optimizer_post_hooks
             ) and not self._in_hooked_step:
-                return _hooked_step(self, func, (self, *args), kwargs)
+                with span(f"Optimizer.step#{type(self).__name__}.step"):
+                    return _hooked_step(self, func, (self, *args), kwargs)
             return func(self, *args, **kwargs)
 
         return step

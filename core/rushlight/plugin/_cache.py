@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from rushlight.dispatch.profiling import span
+
 _DIGEST_BYTES = 32
 
 
@@ -25,7 +27,8 @@ class DiskCache:
             entry = path.read_bytes()
             if entry[:_DIGEST_BYTES] == _digest(path, entry[_DIGEST_BYTES:]):
                 return entry[_DIGEST_BYTES:]
-        code = build()
+        with span(f"[JIT {self._name}]", "jit"):
+            code = build()
         self._write(path, code)
         return code
 

@@ -32,7 +32,7 @@ __all__ = [
 
 Context = AbstractContextManager[Any]
 #: These layers watch a computation and are no part of it, so a rerun gets those of its own time.
-_ONLOOKERS = frozenset({keys.OBSERVE, keys.PYTHON, keys.TRACE})
+_ONLOOKERS = frozenset({keys.OBSERVE, keys.PROFILE, keys.PYTHON, keys.TRACE})
 
 
 class CheckpointError(RuntimeError):

@@ -14,6 +14,7 @@ from multiprocessing.context import BaseContext
 from typing import Any, Generic, NoReturn, Self, TypeVar, cast
 
 from rushlight import Generator
+from rushlight.dispatch.profiling import span
 from rushlight.utils.data._utils.collate import _pinned, default_collate, default_convert
 from rushlight.utils.data._utils.fetch import _DatasetKind
 from rushlight.utils.data._utils.pool import Pool
@@ -228,7 +229,8 @@ class _BaseDataLoaderIter:
         return self
 
     def __next__(self) -> Any:
-        batch = self._next_data()
+        with span("enumerate(DataLoader)"):
+            batch = self._next_data()
         if self._num_yielded == self._IterableDataset_len_called:
             warnings.warn(
                 f"DataLoader: {type(self._dataset).__name__} has given more than its length, "
