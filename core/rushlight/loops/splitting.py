@@ -60,8 +60,8 @@ def render(renderer: Renderer, kernel: Kernel, geometry: Geometry, where: device
     first, second = halves
     parallel, (length, *inner), strides = geometry
     rank, rows, given = len(parallel), geometry.rows, len(kernel.arrays)
-    size = -(-length // wanted)
-    size += -size % _ALIGNMENT if size > 4 * _ALIGNMENT else 0
+    size = length // wanted  # rounded down, since what is left over runs alone and should be short
+    size -= size % _ALIGNMENT if size > 4 * _ALIGNMENT else 0
     whole, left = divmod(length, size)
     pieces, partials = whole + bool(left), first.arrays[given:]
 
