@@ -32,7 +32,7 @@ def options(major: int, minor: int) -> tuple[str, ...]:
 @functools.cache
 def function(body: str, index: int) -> Function:
     """The ``kernel`` that some source defines, which can use all of the prelude."""
-    source = text("prelude.cuh") + (text("float16.cuh") if " float16" in body else "") + body
+    source = text("prelude.cuh") + body
     gpu = devices.properties(index)
     flags = options(gpu.major, gpu.minor)
     identity = f"{driver.compiler_version()} {flags} {source}"

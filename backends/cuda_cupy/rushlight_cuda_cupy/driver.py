@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import functools
+import os
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -140,37 +140,25 @@ def milliseconds_between(start: Any, end: Any) -> float:
 # Kernels
 
 
-def _library(name: str) -> Any:
-    try:
-        return getattr(cupy.cuda, name)
-    except ImportError as error:
-        raise RuntimeError(f"the {name} library is missing: {_EXTRAS}") from error
-
-
 def compiler_version() -> str:
-    return f"NVRTC {_library('nvrtc').getVersion()}"
+    try:
+        return f"NVRTC {cupy.cuda.nvrtc.getVersion()}"
+    except (OSError, RuntimeError) as error:  # the first call loads it
+        raise RuntimeError(f"the NVRTC library is missing: {_EXTRAS}") from error
 
 
 def compile_cubin(source: str, options: tuple[str, ...]) -> bytes:
     """By NVRTC itself, since CuPy's wrappers would add a flag that flushes subnormals to zero."""
-    nvrtc = _library("nvrtc")
+    nvrtc = cupy.cuda.nvrtc
     program = nvrtc.createProgram(source, "kernel.cu", (), ())
     try:
-        nvrtc.compileProgram(program, (*options, *_include_options()))
+        nvrtc.compileProgram(program, options)
         return bytes(nvrtc.getCUBIN(program)) + b"\0"  # CuPy cuts off the last byte
     except nvrtc.NVRTCError as error:
         log = nvrtc.getProgramLog(program)
         raise RuntimeError(f"NVRTC failed with {options}: {error}\n{log}") from None
     finally:
         nvrtc.destroyProgram(program)
-
-
-@functools.cache
-def _include_options() -> tuple[str, ...]:
-    from cuda import pathfinder
-
-    folder = pathfinder.find_nvidia_header_directory("cudart")
-    return (f"-I{folder}",) if folder else ()
 
 
 def load(cubin: bytes, name: str) -> Callable[[tuple[int], tuple[int], list[Any]], None]:
@@ -187,14 +175,18 @@ class _Handles(dict[int, int]):
     """One thread's, by device. CuPy's own are not used, since we change the math mode."""
 
     def __missing__(self, index: int) -> int:
-        cublas = _library("cublas")
-        self[index], self._destroy = cublas.create(), cublas.destroy
+        try:
+            cublas = cupy.cuda.cublas
+        except ImportError as error:
+            raise RuntimeError(f"the cuBLAS library is missing: {_EXTRAS}") from error
+        self[index], self._destroy, self._process = cublas.create(), cublas.destroy, os.getpid()
         cublas.setMathMode(self[index], _NO_HALF_SUMS)
         return self[index]
 
-    def __del__(self) -> None:
-        for handle in self.values():
-            self._destroy(handle)
+    def __del__(self, process: Callable[[], int] = os.getpid) -> None:
+        if self and self._process == process():  # a forked child must not call CUDA
+            for handle in self.values():
+                self._destroy(handle)
 
 
 class _Local(threading.local):

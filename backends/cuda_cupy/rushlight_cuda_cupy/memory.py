@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import collections
 from typing import Any
 
 from rushlight import Tensor, plugin
@@ -30,9 +30,8 @@ class Usage:
         self.current = self.peak = self.reserved_peak = 0
 
 
-@functools.cache
-def usage(index: int) -> Usage:
-    return Usage()
+#: By device. One that is not here may have no context yet, and a context takes much memory.
+usages: dict[int, Usage] = collections.defaultdict(Usage)
 
 
 class PooledBuffer(Buffer):
@@ -42,7 +41,7 @@ class PooledBuffer(Buffer):
     visitors: tuple[Any, ...]  # the other streams that use it
 
     def __init__(self, nbytes: int, index: int) -> None:
-        self._nbytes, self._usage, self.visitors = 0, usage(index), ()
+        self._nbytes, self._usage, self.visitors = 0, usages[index], ()
         (self.address, self.owner), self.index = driver.allocate(nbytes), index
         self._home, self._nbytes, counted = driver.current_stream(), nbytes, self._usage
         counted.current += nbytes

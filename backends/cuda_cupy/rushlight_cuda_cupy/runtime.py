@@ -36,6 +36,7 @@ class CudaRuntime(plugin.Runtime):
         devices.count()  # without a driver or a GPU, the plugin fails to load, and says why
         self._in_flight: collections.deque[tuple[Any, object]] = collections.deque()
         self._lock = threading.Lock()
+        self._with_streams: set[int] = set()
 
     # Devices
 
@@ -52,6 +53,10 @@ class CudaRuntime(plugin.Runtime):
         return devices.properties(index)
 
     def stream(self, index: int, priority: int | None) -> plugin.Stream:
+        if priority is not None and index not in self._with_streams:
+            # Until now, order on the one stream was enough for an upload to seem complete.
+            self._with_streams.add(index)
+            devices.on(index, driver.synchronize)()
         return streams.Stream(index, priority)
 
     def synchronize(self, index: int) -> None:
@@ -80,7 +85,9 @@ class CudaRuntime(plugin.Runtime):
         return buffer.address
 
     def memory_stats(self, index: int) -> dict[str, int]:
-        usage, reserved = memory.usage(index), devices.on(index, driver.reserved_bytes)()
+        usage, reserved = memory.Usage(), 0
+        if index in memory.usages:
+            usage, reserved = memory.usages[index], devices.on(index, driver.reserved_bytes)()
         usage.reserved_peak = max(usage.reserved_peak, reserved)
         return {
             "allocated_bytes.all.current": usage.current,
@@ -90,22 +97,22 @@ class CudaRuntime(plugin.Runtime):
         }
 
     def reset_peak_memory_stats(self, index: int) -> None:
-        usage = memory.usage(index)
-        usage.peak, usage.reserved_peak = usage.current, 0
+        if usage := memory.usages.get(index):
+            usage.peak, usage.reserved_peak = usage.current, 0
 
     def free_and_total_memory(self, index: int) -> tuple[int, int]:
         return devices.on(index, driver.free_and_total_bytes)()
 
     def empty_cache(self) -> None:
-        for index in range(devices.count()):
-            if self.memory_stats(index)["reserved_bytes.all.current"]:  # which notes the peak too
-                devices.on(index, driver.release_unused)()
+        for index in list(memory.usages):
+            self.memory_stats(index)  # notes the peak before it is lost
+            devices.on(index, driver.release_unused)()
 
     # Copies
 
     def upload(self, buffer: Buffer, start: int, data: NDArray[np.uint8]) -> None:
         copy = _copy_and_wait
-        if data.size <= _STAGED_BYTES:
+        if data.size <= _STAGED_BYTES and buffer.index not in self._with_streams:
             copy, data = driver.copy, data.copy()  # the caller's might be pinned, and read later
         devices.on(buffer.index, copy)(buffer.address + start, data.ctypes.data, data.size)
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from . import Fault, kernels, memory
 
-#: Every source that has been loaded, and every product's arguments since a test cleared them.
-sources, products = [], collections.deque(maxlen=16)
+#: Since a test cleared them: each launch's source, the last grids, the last products' arguments.
+sources, grids, products = set(), collections.deque(maxlen=16), collections.deque(maxlen=16)
 #: Whether each launch in turn takes its threads backwards.
 orders = itertools.cycle([False, True, True])
 
@@ -180,10 +180,12 @@ def compile_cubin(source, options):
 
 
 def load(cubin, name):
-    sources.append(cubin.decode())
-    kernel, device = kernels.Kernel(cubin.decode()), _thread.device
+    source = cubin.decode()
+    kernel, device = kernels.Kernel(source), _thread.device
 
     def launch(grid, block, arguments):
+        sources.add(source)
+        grids.append(*grid)
         if device != _thread.device:
             raise Fault(f"a kernel of device {device} is launched on device {_thread.device}")
         for argument in arguments:

@@ -33,8 +33,9 @@ _sources = "".join(path.read_text() for path in sorted(HERE.glob("*.*")))
 def _compile(source, *options):
     target = Path(_folder.name, f"{next(_numbers)}.out")
     (path := target.with_suffix(".cu")).write_text(source)
-    command = [COMPILER, *FLAGS, f"-I{HERE}", "-o", target, *options, path]
+    command = [COMPILER, *FLAGS, "-o", target, *options, path]
     result = subprocess.run(command, capture_output=True, text=True)
+    path.unlink()
     if result.returncode:
         raise Fault(f"the source does not compile:\n{result.stderr[:3000]}")
     return target

@@ -15,6 +15,8 @@ extern "C" {
 extern Position threadIdx, blockIdx, gridDim;
 void __syncthreads();
 unsigned long long shuffle(unsigned long long bits, unsigned distance);
+unsigned short half_of(float);  // the prelude has these two in PTX
+float float_of(unsigned short);
 UNARY(floor) UNARY(rint) UNARY(fabs) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p)
 UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf) UNARY(erfc) BINARY(fmod) BINARY(pow) BINARY(atan2)
 }

@@ -9,8 +9,6 @@
 #include <string.h>
 #include <ucontext.h>
 
-#include "cuda_fp16.h"
-
 struct Position { unsigned x; };
 extern "C" { Position threadIdx, blockIdx, gridDim; }
 
@@ -116,14 +114,14 @@ extern "C" const char* launch(
   return fault;
 }
 
-extern "C" __half __float2half_rn(float x) {
+extern "C" unsigned short half_of(float x) {
   const _Float16 rounded = x;
-  __half result = {0x7FFF};  // the GPU has one NaN
+  unsigned short result = 0x7FFF;  // the GPU has one NaN
   if (x == x) memcpy(&result, &rounded, 2);
   return result;
 }
 
-extern "C" float __half2float(__half x) {
+extern "C" float float_of(unsigned short x) {
   _Float16 value;
   memcpy(&value, &x, 2);
   return value;

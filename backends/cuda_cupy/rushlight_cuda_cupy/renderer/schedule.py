@@ -13,7 +13,7 @@ import rushlight
 from rushlight import plugin
 from rushlight_cuda_cupy import compiler, devices, failures
 from rushlight_cuda_cupy.compiler import THREADS
-from rushlight_cuda_cupy.renderer import nest
+from rushlight_cuda_cupy.renderer import nest, scans
 
 Shape = tuple[int, ...]
 
@@ -22,6 +22,7 @@ _USUAL_RANK = 4  # one compilation serves every walk of up to so many dimensions
 _NARROW_LIMIT = 1 << 31  # below it, offsets and counts are 32 bits wide
 _LONG_BODY = 250  # values; such a kernel waits for arithmetic, and lanes would only slow its build
 _STEPS_PER_THREAD = 8  # in a row, before more threads are worth a barrier or a second pass
+_LEAST_SCAN_PIECES = 4  # for fewer, the further launches would cost more than they save
 
 
 class _Traits(NamedTuple):
@@ -153,6 +154,13 @@ class CudaRenderer(plugin.Renderer):
     extras = frozenset({"erf", "erfc"})
 
     def render(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> plugin.Launch:
+        if len(geometry.swept) == 1 and scans.can_split(kernel):
+            pieces = self.pieces(kernel, geometry, index)
+            if pieces >= _LEAST_SCAN_PIECES:
+                return scans.split(self._whole, kernel, geometry, index, pieces)
+        return self._whole(kernel, geometry, index)
+
+    def _whole(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> plugin.Launch:
         traits = _traits(kernel)
         is_ordered = rushlight.are_deterministic_algorithms_enabled() or not geometry.row_length
         if traits.unordered is not None and not is_ordered:

@@ -20,12 +20,32 @@ template <class To, class From> DEVICE To bitcast(From x) {
   return result;
 }
 
-// Elements. These two and float16 are only ever stored: `widen` gives the type to compute in.
+// One instruction each. CUDA's header for them takes longer to compile than most kernels do.
+#ifdef __CUDA_ARCH__
+DEVICE unsigned short half_of(float x) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+DEVICE float float_of(unsigned short bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+  return x;
+}
+#endif
+
+// Elements. These three are only ever stored: `widen` gives the type to compute in.
 
 struct boolean {
   uint8 bits;
   boolean() = default;
   template <class T> DEVICE explicit boolean(T x) : bits(x != 0) {}
+};
+
+struct float16 {
+  unsigned short bits;
+  float16() = default;
+  DEVICE explicit float16(float x) : bits(half_of(x)) {}
 };
 
 struct bfloat16 {
@@ -39,6 +59,7 @@ struct bfloat16 {
 
 template <class T> DEVICE T widen(T x) { return x; }
 DEVICE int32 widen(boolean x) { return x.bits != 0; }
+DEVICE float widen(float16 x) { return float_of(x.bits); }
 DEVICE float widen(bfloat16 x) { return bitcast<float>(uint32(x.bits) << 16); }
 
 // A float that an integer cannot hold gives the least one, as it does on the CPU.
