@@ -10,7 +10,7 @@ BACKENDS := -e backends/cpu_llvm -e backends/meta
 COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops tests/nn tests/optim
 BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
-.PHONY: demo test parity lint format generate wheels clean
+.PHONY: demo test test-cuda test-gpu parity lint format generate wheels clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train_gpt.py
@@ -19,6 +19,14 @@ test: $(VENV)/.test
 	$(PYTEST) --no-plans $(COMPUTING) -k 'not meta-'
 	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) --ignore tests/peer -k 'cpu_llvm or loops or cpu-prims'
 	$(PYTEST) --ignore tests/peer
+
+# The CUDA device with no GPU: emulated by g++, and compiled by NVRTC.
+test-cuda: $(VENV)/cuda/.installed
+	$(VENV)/cuda/bin/python tools/check_cuda.py
+
+# On a GPU. It installs nothing, and uses the packages that $(PYTHON) has.
+test-gpu:
+	$(PYTHON) tools/check_cuda.py --gpu
 
 parity: $(VENV)/.parity
 	$(PYTEST) tests/peer
@@ -49,4 +57,10 @@ $(BIN)/python:
 # A stamp for each extra of the core.
 $(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.parity: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[$*]' $(BACKENDS)
+	touch $@
+
+# An environment apart, since an accelerator changes what the other tests see.
+$(VENV)/cuda/.installed: $(PROJECTS)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet pytest -e . -e backends/cpu_llvm -e 'backends/cuda_cupy[cuda13]'
 	touch $@

@@ -1,4 +1,7 @@
-"""The conformance kit: every operator in float32 and int64, and a sample in the other dtypes."""
+"""The conformance kit: all of it on a GPU.
+
+The emulator takes every operator in float32 and int64, and a sample in the other dtypes.
+"""
 
 import zlib
 
@@ -30,7 +33,7 @@ def test_operator_matches_its_row(name, request):
 
 
 def test_runtime():
-    checks = [x for x in conformance.checks("cuda", NAMES[:1]) if str(x).startswith("runtime.")]
+    checks = conformance.checks("cuda", ["runtime"])
     assert checks
     for check in checks:
         check()

@@ -31,6 +31,15 @@ def test_the_core_imports_alone_and_says_which_wheel_is_missing(environment, whe
     assert "install the wheel rushlight-cpu-llvm" in result.stderr.splitlines()[-1]
 
 
+def test_the_cuda_wheel_has_its_sources_and_says_that_it_needs_cupy(environment, wheels):
+    use = "-c", "import rushlight; rushlight.ones(2, device='cuda')"
+    environment.install(wheels["rushlight"])
+    assert "install the wheel rushlight-cuda-cupy" in environment.run(*use).stderr
+    environment.install(wheels["rushlight_cuda_cupy"])
+    assert "CuPy is missing" in environment.run(*use).stderr.splitlines()[-1]
+    assert (environment.site / "rushlight_cuda_cupy" / "source" / "prelude.cuh").exists()
+
+
 def test_the_core_wheel_is_typed_and_holds_no_device(wheels):
     names = zipfile.ZipFile(wheels["rushlight"]).namelist()
     assert {"rushlight/py.typed", "plugins_spec.py", "plugins_spec-stubs/__init__.pyi"} <= set(
