@@ -1,8 +1,13 @@
 """Helpers for classes and functions that take part in ``__torch_function__``."""
 
-from rushlight.dispatch.overrides import handle_torch_function, has_torch_function
+from rushlight.dispatch.overrides import (
+    TorchFunctionMode,
+    handle_torch_function,
+    has_torch_function,
+)
 
 __all__ = [
+    "TorchFunctionMode",
     "handle_torch_function",
     "has_torch_function",
     "has_torch_function_unary",

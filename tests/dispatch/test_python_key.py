@@ -234,3 +234,37 @@ def test_overrides_are_detected_one_by_one():
     )
     assert unary(Plain([1])) and variadic(1, Plain([1]))
     assert not unary(rl.ones(1)) and not variadic(1, rl.ones(1))
+
+
+class Watcher(rl.overrides.TorchFunctionMode):
+    def __init__(self):
+        self.log = []
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        self.log.append(func)
+        return func(*args, **(kwargs or {}))
+
+
+def test_function_modes_see_each_outermost_call_of_their_own_thread_once():
+    x = rl.ones(2, requires_grad=True)
+    with Watcher() as outer, Watcher() as inner, ThreadPoolExecutor(1) as pool:
+        y = (F.relu(x) * rl.full((2,), 3.0)).sum()
+        pool.submit(rl.exp, x).result()
+    y.backward()
+    assert outer.log == inner.log == [F.relu, rl.full, rl.Tensor.mul, rl.Tensor.sum]
+    assert x.grad.tolist() == [3, 3]
+
+
+def test_a_function_mode_can_change_arguments_and_comes_before_a_subclass():
+    class Doubles(rl.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            return func(*args, **kwargs, dtype=rl.float64)
+
+    class Mine(rl.Tensor):
+        pass
+
+    x = Mine([1, 2])
+    with Doubles():
+        made, total = rl.zeros(2), x.sum()
+    assert (made.dtype, total.dtype, type(total)) == (rl.float64, rl.float64, Mine)
+    assert rl.zeros(2).dtype is rl.float32

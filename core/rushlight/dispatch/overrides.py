@@ -1,16 +1,18 @@
-"""``__torch_function__``: letting an argument's class take over a public function.
+"""``__torch_function__``: letting a mode, or an argument's class, take over a public function.
 
 Ordinary tensors pay next to nothing for it. Functions look at their arguments' classes. Methods
 are intercepted on the subclass itself. Whatever slips past both, such as ``plain.add(special)``,
-is caught by the TorchFunction key, which only the instances of such subclasses carry.
+is caught by the TorchFunction key, which only the instances of such subclasses carry. A mode puts
+that key on all of its thread's calls.
 """
 
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 from rushlight.dispatch import autocast
 from rushlight.dispatch.keys import TORCH_FUNCTION, DispatchKeySet, Plan
@@ -28,6 +30,45 @@ _ONLY = frozenset({TORCH_FUNCTION})
 ORDINARY: set[type] = {Tensor, int, float, bool, str, type(None), dtype, device, Size}
 
 
+class _Modes(threading.local):
+    stack: tuple[TorchFunctionMode, ...] = ()
+
+
+_modes = _Modes()
+_entered: list[None] = []  # one for each mode in any thread: quicker to test than a thread's own
+
+
+def _set_modes(stack: tuple[TorchFunctionMode, ...]) -> None:
+    _modes.stack, state = stack, local.state
+    local.state = state.including(_ONLY) if stack else state.without(_ONLY)
+
+
+class TorchFunctionMode:
+    """A context manager that is given its thread's calls of functions and methods, above autograd.
+
+    ``__torch_function__`` runs with the mode switched off, so ``func(*args, **kwargs)`` goes on to
+    the next mode, to the arguments' classes, or to the function.
+    """
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __torch_function__")
+
+    def __enter__(self) -> Self:
+        _entered.append(None)
+        _set_modes((*_modes.stack, self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _set_modes(_modes.stack[:-1])
+        _entered.pop()
+
+
+def _in_mode() -> bool:
+    return bool(_modes.stack) and TORCH_FUNCTION not in local.state.excluded
+
+
 def disabled(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
     """As a class's ``__torch_function__``, this says that it overrides nothing."""
     with suspended():
@@ -35,7 +76,7 @@ def disabled(func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
 
 
 def suspended() -> AbstractContextManager[None]:
-    """Within this, Tensor subclasses' ``__torch_function__`` is not called."""
+    """Within this, no mode or Tensor subclass takes a function over."""
     return using(local.state.excluding(_ONLY))
 
 
@@ -61,21 +102,30 @@ def _overrides(kind: type) -> bool:
 
 
 def has_torch_function(relevant_args: Iterable[Any]) -> bool:
-    """Whether the class of any of these would take over a function that got it."""
-    return bool(by_precedence(relevant_args, _overrides))
+    """Whether a mode, or the class of any of these, would take over a function that got it."""
+    return _in_mode() or bool(by_precedence(relevant_args, _overrides))
 
 
 def handle_torch_function(
     public_api: Callable[..., Any], relevant_args: Iterable[Any], /, *args: Any, **kwargs: Any
 ) -> Any:
-    """Offer the call to each overriding class, until one does not return NotImplemented."""
+    """Offer the call to the mode and each overriding class, while they return NotImplemented."""
     candidates = by_precedence(relevant_args, _overrides)
     types = tuple(map(type, candidates))
+    if _in_mode():
+        stack = _modes.stack
+        try:
+            _set_modes(stack[:-1])
+            result = stack[-1].__torch_function__(public_api, types, args, kwargs)
+        finally:
+            _set_modes(stack)
+        if result is not NotImplemented:
+            return result
     for candidate in candidates:
         result = candidate.__torch_function__(public_api, types, args, kwargs)
         if result is not NotImplemented:
             return result
-    names = ", ".join(kind.__name__ for kind in types)
+    names = ", ".join(kind.__name__ for kind in (*map(type, _modes.stack[-1:]), *types))
     raise TypeError(f"{public_api.__name__}: no __torch_function__ implements it; tried {names}")
 
 
@@ -90,6 +140,8 @@ def overridable(function: _Function, positional: Callable[..., Any] | None = Non
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:
         given = (*args, *kwargs.values()) if kwargs else args
+        if _entered and _in_mode():
+            return handle_torch_function(public, given, *args, **kwargs)
         for value in given:
             if value.__class__ not in ORDINARY:
                 if has_torch_function(given):
