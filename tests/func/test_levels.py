@@ -91,3 +91,8 @@ def test_samples_never_share_a_random_draw():
     with pytest.raises(RuntimeError, match="same random numbers"):
         vmap(lambda x: x + rl.randn(()))(rl.zeros(3))
     assert rl.randn(3).shape == (3,)
+
+
+def test_a_sample_can_be_indexed_and_sliced():
+    x = rl.arange(24).view(2, 3, 4)
+    assert rl.vmap(lambda sample: sample[1:, -1])(x).equal(x[:, 1:, -1])

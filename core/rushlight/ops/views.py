@@ -337,9 +337,15 @@ def _slice_backward(
     return whole
 
 
+def _past_batch(name: str, x: Tensor, dim: int) -> int:
+    """Under ``vmap``, where a dimension of one sample is in the batch."""
+    return _existing_dim(name, _sample_shape(x), dim) + 1
+
+
 @view_operator(
     "select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)",
     derivative=Derivative(self=_select_backward),
+    batching=lambda args, batched: args[0].select(_past_batch("select", *args[:2]), args[2]),
 )
 def select(self: Tensor, dim: int, index: int) -> Layout:
     """The part at one index of a dimension, without that dimension."""
@@ -351,11 +357,16 @@ def select(self: Tensor, dim: int, index: int) -> Layout:
     return shape[:dim] + shape[dim + 1 :], steps[:dim] + steps[dim + 1 :], index % size * steps[dim]
 
 
+def _batch_slice(args: list[Any], batched: list[bool]) -> Any:
+    return slice(args[0], _past_batch("slice", *args[:2]), *args[2:])
+
+
 @view_operator(
     "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None,"
     " SymInt step=1) -> Tensor(a)",
     variants="",
     derivative=Derivative(self=_slice_backward),
+    batching=_batch_slice,
 )
 def slice(self: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Layout:
     """``start:end:step`` of one dimension."""
