@@ -31,3 +31,23 @@ def test_special_names_mean_what_they_do_in_scipy():
     for name in ("expit", "gammaln", "psi"):
         result = getattr(rushlight.special, name)(rushlight.tensor(x))
         np.testing.assert_allclose(result.numpy(), getattr(scipy.special, name)(x), atol=1e-12)
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("left", [False, True])
+@pytest.mark.parametrize("unit", [False, True])
+def test_a_triangular_system_is_solved_from_its_triangle_alone(upper, left, unit):
+    a, b = X[..., :3], X[0].T[:, :3] if not left else X[0]
+    triangle = np.triu(a, unit) if upper else np.tril(a, -unit)
+    x = rushlight.linalg.solve_triangular(
+        rushlight.tensor(a), rushlight.tensor(b), upper=upper, left=left, unitriangular=unit
+    ).numpy()
+    triangle = triangle + unit * np.eye(3)
+    np.testing.assert_allclose(triangle @ x if left else x @ triangle, [b, b])
+
+
+def test_a_missing_function_says_why_it_is_missing():
+    with pytest.raises(AttributeError, match="no matrix factorizations"):
+        rushlight.linalg.svd(rushlight.eye(2))
+    with pytest.raises(AttributeError, match="no complex tensors"):
+        rushlight.stft(rushlight.ones(8), 4)

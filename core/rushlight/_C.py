@@ -1,5 +1,7 @@
 """The names in PyTorch's extension module that libraries, subclasses and kernels use."""
 
+import enum
+import operator
 from contextlib import AbstractContextManager
 
 from rushlight import accelerator
@@ -27,6 +29,9 @@ class SymBool:
     """As ``SymInt``."""
 
 
+sym_float, sym_int, sym_max, sym_min, sym_not = float, int, max, min, operator.not_
+
+
 def _log_api_usage_once(event: str) -> None:
     """Nothing: no usage is recorded."""
 
@@ -42,3 +47,20 @@ def _get_accelerator() -> devices.device:
 def _AutoDispatchBelowAutograd() -> AbstractContextManager[None]:
     """Within this, calls skip the Autograd key: how its kernel reaches the device's."""
     return state.using(state.local.state.excluding(frozenset({keys.AUTOGRAD})))
+
+
+class DispatchKey(enum.Enum):
+    """The keys that kernels name in order to step out of autocast, each with its device type."""
+
+    AutocastCPU, AutocastCUDA, AutocastMPS, AutocastXPU = "cpu", "cuda", "mps", "xpu"
+
+
+def DispatchKeySet(key: DispatchKey) -> frozenset[DispatchKey]:
+    return frozenset({key})
+
+
+def _ExcludeDispatchKeyGuard(excluded: frozenset[DispatchKey]) -> AbstractContextManager[None]:
+    """Within this, autocast is off for those device types."""
+    names, now = {key.value for key in excluded}, state.local.state
+    casts = frozenset({cast for cast in now.casts if cast[0] not in names})
+    return state.using(now.casting(casts) if casts else now.uncast)

@@ -136,10 +136,16 @@ _SUBMODULES = (
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
-    *("profiler", "utils"),
+    *("profiler", "utils", "_VF"),
 )
 _LENDERS = {
-    "_C": "SymBool SymFloat SymInt",
+    "_C": "SymBool SymFloat SymInt sym_float sym_int sym_max sym_min sym_not",
+    "_VF": (
+        "_sample_dirichlet _shape_as_tensor _standard_gamma _weight_norm "
+        "binary_cross_entropy_with_logits binomial cosine_embedding_loss ctc_loss "
+        "hinge_embedding_loss kl_div margin_ranking_loss norm_except_dim poisson poisson_nll_loss "
+        "triplet_margin_loss"
+    ),
     "_checks": "_assert_async _check _check_tensor_all _check_tensor_all_with _check_with",
     "_printing": "set_printoptions",
     "_settings": (
@@ -157,6 +163,7 @@ _LENDERS = {
         "is_autocast_cache_enabled is_autocast_cpu_enabled is_autocast_enabled "
         "set_autocast_cache_enabled set_autocast_dtype set_autocast_enabled"
     ),
+    "compat._names": "svd_lowrank",
     "compiler": "compile",
     "func": "vmap",
     "serialization": "load save",

@@ -1,4 +1,4 @@
-"""The part of linear algebra that needs no factorization: norms and products."""
+"""The part of linear algebra that needs no factorization: norms, products and substitution."""
 
 from __future__ import annotations
 
@@ -6,14 +6,23 @@ import math
 from collections.abc import Sequence
 
 import rushlight
+from rushlight.compat import _placeholders
 from rushlight.dispatch.overrides import overridable
+from rushlight.dispatch.state import local, using
 from rushlight.ops._forms import write_out
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ["cross", "diagonal", "matmul", "matrix_norm", "norm", "vecdot", "vector_norm"]
+__all__ = [
+    *("cross", "diagonal", "matmul", "matrix_norm", "norm", "solve_triangular", "vecdot"),
+    "vector_norm",
+]
 
 matmul = rushlight.matmul
+
+
+def __getattr__(name: str) -> object:
+    return _placeholders.submodule(__name__, name)
 
 
 @overridable
@@ -96,3 +105,43 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None) ->
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """A view of a diagonal of each matrix."""
     return A.diagonal(offset, dim1, dim2)
+
+
+def _substitute(A: Tensor, B: Tensor, upper: bool, unit: bool) -> Tensor:
+    """Solve for one half of the rows, take their part out of the other half, and solve for that."""
+    if A.shape[-1] <= 1:
+        return B.clone() if unit or not A.shape[-1] else B / A
+    halves = slice(A.shape[-1] // 2), slice(A.shape[-1] // 2, None)
+    first, second = halves[::-1] if upper else halves
+    known = _substitute(A[..., first, first], B[..., first, :], upper, unit)
+    remainder = B[..., second, :] - A[..., second, first] @ known
+    rest = _substitute(A[..., second, second], remainder, upper, unit)
+    return rushlight.cat([rest, known] if upper else [known, rest], -2)
+
+
+@overridable
+def solve_triangular(
+    A: Tensor,
+    B: Tensor,
+    *,
+    upper: bool,
+    left: bool = True,
+    unitriangular: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """``X`` such that ``A @ X = B``, or ``X @ A = B`` if not ``left``. One triangle is read."""
+    name = "linalg.solve_triangular"
+    if out is not None:
+        options = {"upper": upper, "left": left, "unitriangular": unitriangular}
+        return write_out(name, out, solve_triangular, A, B, **options)
+    if min(A.ndim, B.ndim) < 2 or not A.shape[-2] == A.shape[-1] == B.shape[-2 if left else -1]:
+        raise RuntimeError(
+            f"{name}: expected a square A that fits B, got {tuple(A.shape)} and {tuple(B.shape)}"
+        )
+    if A.dtype is not B.dtype or not A.is_floating_point():
+        raise RuntimeError(f"{name}: expected one float dtype, got {A.dtype} and {B.dtype}")
+    B = B.expand(*rushlight.broadcast_shapes(A.shape[:-2], B.shape[:-2]), *B.shape[-2:])
+    with using(local.state.uncast):  # rounding each product would compound
+        if left:
+            return _substitute(A, B, upper, unitriangular)
+        return _substitute(A.mT, B.mT, not upper, unitriangular).mT

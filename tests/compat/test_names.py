@@ -67,3 +67,14 @@ def test_jit_isinstance_looks_into_containers():
     x, Tensor = rushlight.ones(1), rushlight.Tensor
     assert rushlight.jit.isinstance({"a": [x, None]}, dict[str, list[Tensor | None]])
     assert not rushlight.jit.isinstance((x, 1), tuple[Tensor, Tensor])
+
+
+def test_the_borrowed_progress_bar_works_without_tqdm(run_python):
+    code = """
+        import sys; sys.modules["tqdm"] = None
+        from rushlight.utils.model_zoo import tqdm
+        with tqdm(total=5, unit="B") as bar:
+            bar.update(3)
+        print(bar.n)
+    """
+    assert run_python(code) == "3"

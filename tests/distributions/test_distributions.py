@@ -176,3 +176,28 @@ def test_pytorchs_module_paths_import():
     assert importlib.import_module("rushlight.distributions.normal").Normal is D.Normal
     assert D.categorical.Categorical is D.Categorical
     assert constraints.is_dependent(D.Uniform.support)
+
+
+def test_multivariate_normal_draws_have_their_covariance():
+    covariance = [[2.0, -0.8], [-0.8, 0.5]]
+    drawn = array(D.MultivariateNormal(double([1, 2]), double(covariance)).sample((4000,)))
+    np.testing.assert_allclose(drawn.mean(0), [1, 2], atol=0.1)
+    np.testing.assert_allclose(np.cov(drawn.T), covariance, rtol=0.1)
+    with pytest.raises(NotImplementedError, match="pass scale_tril"):
+        D.MultivariateNormal(double([1, 2]), double(covariance).requires_grad_())
+
+
+def test_a_relaxed_coin_is_logistic_in_its_log_odds():
+    drawn = array(D.RelaxedBernoulli(double(2.0), logits=double(1.0)).sample((2000,)))
+    assert stats.kstest(special.logit(drawn), stats.logistic(0.5, 0.5).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "mean"),
+    [("poisson", [3], 3), ("binomial", [8, 0.25], 2), ("_standard_gamma", [2], 2)],
+)
+def test_a_sampler_draws_from_the_generator_that_it_is_given(name, parameters, mean):
+    operands, state = [double([x] * 2000) for x in parameters], rushlight.get_rng_state()
+    first, second = (getattr(rushlight, name)(*operands, rushlight.Generator()) for _ in range(2))
+    assert first.equal(second) and rushlight.get_rng_state().equal(state)
+    assert abs(first.mean() - mean) < 0.15

@@ -268,3 +268,21 @@ def test_the_example_wraps_a_kernel_in_c():
         "gradient: [1.875, 1.75, 1.5, 1.0]",
         "on meta:  tensor(..., device='meta', size=(1000000, 1000000))",
     ]
+
+
+def test_a_library_can_go_on_without_its_extension(lib):
+    with pytest.raises(OSError, match="ABI"):
+        rl.ops.load_library("mine.so")
+    library.register_fake("mine::pair", lambda x: x.new_empty(2), lib=lib)
+    lib.define("pair(Tensor x) -> Tensor")
+    assert rl.ops.mine.pair(rl.empty(5, device="meta")).shape == (2,)
+    with pytest.raises(LookupError, match="pair"):
+        library.register_fake("mine::pear", abs)
+
+
+def test_a_kernel_can_step_out_of_autocast_by_its_key():
+    x, keys = rl.ones(1, 1), rl._C.DispatchKey
+    with rl.autocast("cpu"):
+        for key, dtype in ((keys.AutocastCPU, rl.float32), (keys.AutocastCUDA, rl.bfloat16)):
+            with rl._C._ExcludeDispatchKeyGuard(rl._C.DispatchKeySet(key)):
+                assert (x @ x).dtype is dtype

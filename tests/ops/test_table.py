@@ -18,14 +18,8 @@ NAMES = [row.name for row in ROWS]
 NOT_OPERATORS = {
     *("from_numpy", "cpu", "__array__", "__array_wrap__", "__iter__", "__reduce_ex__", "__repr__"),
     *("__new__", "__init_subclass__", "__torch_function__", "as_subclass", "set_default_dtype"),
-    *(
-        "__dlpack__",
-        "__dlpack_device__",
-        "from_dlpack",
-        "is_inference",
-        "cuda",
-        "__cuda_array_interface__",
-    ),
+    *("__dlpack__", "__dlpack_device__", "from_dlpack", "is_inference", "cuda"),
+    *("__cuda_array_interface__", "apply_", "map_", "detach_"),
 }
 # The same goes for all that these modules define.
 NOT_FAMILIES = (

@@ -34,6 +34,8 @@ TransformedDistribution(Normal(r, a), [SigmoidTransform(), PowerTransform(b), Ex
 TransformedDistribution(Laplace(r, a), ComposeTransform([SoftplusTransform(), ExpTransform().inv]))
 TransformedDistribution(Normal(r, a), IndependentTransform(ExpTransform(), 1))
 TransformedDistribution(Normal(r, a), [])
+MultivariateNormal(r, scale_tril=(p.T @ p).tril()); MultivariateNormal(r, (p.T @ p + a.diag()).data)
+MultivariateNormal(r, precision_matrix=(p.T @ p + a.diag()).data)
 """
 
 
@@ -124,6 +126,9 @@ def test_divergences_and_their_gradients_are_pytorchs(torch):
 @pytest.mark.parametrize(
     "expression",
     listed("""
+    RelaxedBernoulli(b[0], p).log_prob(1 - p); RelaxedBernoulli(b, logits=r).log_prob(p)
+    MultivariateNormal(a, -a.diag()); MultivariateNormal(a)
+    MultivariateNormal(a, scale_tril=p.T @ p)
     Normal(0, -1); Normal(r * t.nan, 1); Normal("0", 1); Uniform(1, 1); Bernoulli(); Bernoulli(a)
     Bernoulli(p, r); Categorical(r); Categorical(a[0]); Gamma(0, 1); Dirichlet(a[0]); Poisson(-1)
     Binomial(a, 0.5); Multinomial(a, p); NegativeBinomial(2, 1.0); Independent(Normal(a, b), 2)

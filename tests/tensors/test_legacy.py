@@ -51,3 +51,23 @@ def test_questions_are_answered_from_the_description(reference_device):
     assert x.is_same_size(rl.empty(2, 3)) and x[0, 0].is_nonzero()
     with pytest.raises(AssertionError, match="why"):
         rl._assert(x.sum() == 0, "why")
+
+
+def test_the_plain_constructor_heeds_the_default_type_but_not_the_default_device(reference_device):
+    with rl.device("meta"):
+        assert rl.Tensor([1, 2]).tolist() == [1, 2]
+    rl.set_default_tensor_type("torch.reference.FloatTensor")
+    try:
+        assert rl.Tensor(2).device.type == "reference"
+    finally:
+        rl.set_default_tensor_type(rl.FloatTensor)
+
+
+def test_a_python_function_is_applied_to_each_element_in_place():
+    x = rl.arange(6).view(2, 3)
+    x.T.apply_(lambda a: a * a)
+    assert x.map_(rl.tensor([1, 2, 3]), max).tolist() == [[1, 2, 4], [9, 16, 25]]
+    with pytest.raises(RuntimeError, match="detach"):
+        rl.ones(1, requires_grad=True).apply_(abs)
+    with pytest.raises(TypeError, match="CPU tensors"):
+        rl.ones(1, device="meta").apply_(abs)

@@ -1,9 +1,9 @@
 """PyTorch's switches for the libraries under its devices. Those of absent libraries are hints."""
 
-from rushlight.backends import cuda, cudnn
+from rushlight.backends import cpu, cuda, cudnn
 from rushlight.compat import _placeholders
 
-__all__ = ["cuda", "cudnn"]
+__all__ = ["cpu", "cuda", "cudnn"]
 
 
 def __getattr__(name: str) -> object:

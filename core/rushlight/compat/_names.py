@@ -13,7 +13,9 @@ from rushlight import compiler
 from rushlight.accelerator._namespace import members as device_members
 from rushlight.tensors.tensor import Tensor
 
+_COMPLEX = "there are no complex tensors"
 _DISTRIBUTED = "there is no distributed training"
+_FACTORIZATIONS = "there are no matrix factorizations"
 _GRAPHS = "there is no graph capture"
 _ONNX = "there is no ONNX export"
 _QUANTIZED = "there are no quantized tensors"
@@ -61,6 +63,7 @@ _MESH = _distributed("DeviceMesh init_device_mesh")
 _REDUCTIONS = "AVG BAND BOR BXOR MAX MIN PRODUCT SUM"
 
 MODULES: dict[str, dict[str, Any]] = {
+    "_custom_ops": _refused(_GRAPHS, "get_ctx"),
     "_dynamo": {
         **dict.fromkeys(("allow_in_graph", "assume_constant_result"), _unchanged),
         **_answering(None, "graph_break mark_dynamic mark_static mark_static_address"),
@@ -79,6 +82,8 @@ MODULES: dict[str, dict[str, Any]] = {
     "_higher_order_ops.associative_scan": _refused(_GRAPHS, "associative_scan"),
     "_inductor": {},
     "_inductor.config": {"triton": _Hints()},
+    "_library": {},
+    "_library.simple_registry": _refused("use the functions of library", "SimpleLibraryRegistry"),
     "_subclasses": _refused(_GRAPHS, "FakeTensor FakeTensorMode"),
     "ao": {},
     "ao.quantization": _refused(_QUANTIZED, "DeQuantStub QuantStub quantize_dynamic"),
@@ -107,7 +112,11 @@ MODULES: dict[str, dict[str, Any]] = {
     "distributed.tensor": {**_PLACEMENTS, **_MESH, **_distributed("DTensor distribute_tensor")},
     "distributed.tensor._utils": _distributed("compute_local_shape_and_global_offset"),
     "distributed.tensor.placement_types": _PLACEMENTS,
+    "distributions.wishart": _refused(_FACTORIZATIONS, "Wishart"),
     "export": _refused(_GRAPHS, "Dim ExportedProgram export load save"),
+    "fft": _refused(
+        _COMPLEX, "fft fft2 fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 rfft rfft2"
+    ),
     "fx": {**_FX, **_refused(_GRAPHS, "replace_pattern symbolic_trace"), "wrap": _unchanged},
     "fx._symbolic_trace": {**_FX, **_answering(False, "is_fx_tracing")},
     "fx.experimental": {},
@@ -138,3 +147,19 @@ MODULES: dict[str, dict[str, Any]] = {
     "onnx.symbolic_opset11": {},
     "xpu": device_members("xpu"),
 }
+
+#: Libraries import this from the top level.
+svd_lowrank = _refused(_FACTORIZATIONS, "svd_lowrank")["svd_lowrank"]
+
+_ABSENT = {
+    _COMPLEX: "complex istft polar stft view_as_complex view_as_real",
+    _FACTORIZATIONS: (
+        "cholesky cholesky_ex cholesky_inverse cholesky_solve det eig eigh eigvals eigvalsh inv "
+        "inverse logdet lstsq lu lu_factor lu_solve matrix_exp matrix_rank pca_lowrank pinv "
+        "pinverse qr slogdet solve svd svdvals"
+    ),
+    _QUANTIZED: "qint8 qint32 quantization quantize_per_channel quantize_per_tensor quint8",
+    "there are no sparse tensors": "sparse sparse_coo sparse_coo_tensor sparse_csr_tensor",
+}
+#: Why a name of the top level or of ``linalg`` is not there, for its ``AttributeError`` to say.
+REASONS = {name: reason for reason, names in _ABSENT.items() for name in names.split()}

@@ -21,7 +21,9 @@ def submodule(parent: str, name: str) -> ModuleType:
     """A package's ``__getattr__``, for a listed module in it that has not been imported yet."""
     if not name.startswith("__") and f"{parent}.{name}".removeprefix(_PREFIX) in table():
         return importlib.import_module(f"{parent}.{name}")
-    raise AttributeError(f"module {parent!r} has no attribute {name!r}")
+    reason = importlib.import_module(f"{__package__}._names").REASONS.get(name)
+    why = f": {reason}" if reason else ""
+    raise AttributeError(f"module {parent!r} has no attribute {name!r}{why}")
 
 
 class _Importer:

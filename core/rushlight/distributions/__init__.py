@@ -2,6 +2,7 @@
 
 import sys as _sys
 
+from rushlight.compat import _placeholders
 from rushlight.distributions import constraints, kl, transforms, utils
 from rushlight.distributions._composed import (
     Independent,
@@ -28,6 +29,8 @@ from rushlight.distributions._discrete import (
     Poisson,
 )
 from rushlight.distributions._gamma import Beta, Chi2, Dirichlet, Gamma, StudentT
+from rushlight.distributions._multivariate import MultivariateNormal
+from rushlight.distributions._relaxed import RelaxedBernoulli
 from rushlight.distributions.distribution import Distribution
 from rushlight.distributions.kl import kl_divergence, register_kl
 from rushlight.distributions.transforms import *  # noqa: F403
@@ -38,6 +41,7 @@ __all__ = [
     *("MixtureSameFamily", "Multinomial", "NegativeBinomial", "Normal", "OneHotCategorical"),
     *("OneHotCategoricalStraightThrough", "Poisson", "StudentT", "TransformedDistribution"),
     *("Uniform", "constraints", "kl", "kl_divergence", "register_kl", "transforms", "utils"),
+    *("MultivariateNormal", "RelaxedBernoulli"),
     *transforms.__all__,
 ]
 
@@ -49,7 +53,13 @@ _FAMILIES = {
         "bernoulli binomial categorical multinomial negative_binomial one_hot_categorical poisson"
     ),
     "_gamma": "beta chi2 dirichlet gamma studentT",
+    "_multivariate": "multivariate_normal",
+    "_relaxed": "relaxed_bernoulli",
 }
 for _family, _names in _FAMILIES.items():
     for _name in _names.split():
         globals()[_name] = _sys.modules[f"{__name__}.{_name}"] = globals()[_family]
+
+
+def __getattr__(name: str) -> object:
+    return _placeholders.submodule(__name__, name)

@@ -8,6 +8,7 @@ from typing import Any
 import rushlight
 from rushlight import Tensor
 from rushlight.autograd.function import Function, once_differentiable
+from rushlight.ops.random import Source
 from rushlight.tensors.runtime import device_types
 
 _SERIES_END, _SERIES_TERMS = 2, 22
@@ -23,18 +24,18 @@ def _any(flags: Tensor) -> bool:
     return not flags.is_meta and bool(flags.any())
 
 
-def _exponential(model: Tensor) -> Tensor:
-    return model.new_empty(model.shape).exponential_()
+def _exponential(model: Tensor, source: Source) -> Tensor:
+    return model.new_empty(model.shape).exponential_(generator=source)
 
 
-def _gamma_from_one(shape: Tensor) -> Tensor:
+def _gamma_from_one(shape: Tensor, source: Source) -> Tensor:
     """For shapes of at least 1, by Marsaglia and Tsang's rejection of a cubed normal number."""
     d = shape - 1 / 3
     result, is_pending = shape, shape.isfinite() & (d > 0)
     while True:
-        z = d.new_empty(d.shape).normal_()
+        z = d.new_empty(d.shape).normal_(generator=source)
         cube = (1 + z / (3 * d.sqrt())) ** 3
-        is_accepted = z * z / 2 + d * (1 - cube + cube.log()) > -_exponential(d)
+        is_accepted = z * z / 2 + d * (1 - cube + cube.log()) > -_exponential(d, source)
         result = (d * cube).where(is_pending & is_accepted, result)
         is_pending = is_pending & ~is_accepted
         if not _any(is_pending):
@@ -81,24 +82,24 @@ def log_gamma_slope(a: Tensor, log_x: Tensor) -> Tensor:
 
 class _LogGamma(Function):
     @staticmethod
-    def forward(ctx: Any, shape: Tensor) -> Tensor:
+    def forward(ctx: Any, shape: Tensor, source: Source) -> Tensor:
         a = _widest(shape)
-        log_x = _gamma_from_one(a + 1).log() - _exponential(a) / a
+        log_x = _gamma_from_one(a + 1, source).log() - _exponential(a, source) / a
         ctx.save_for_backward(shape, log_x)
         return log_x
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         shape, log_x = ctx.saved_tensors
-        return (grad * log_gamma_slope(_widest(shape), log_x)).to(shape.dtype)
+        return (grad * log_gamma_slope(_widest(shape), log_x)).to(shape.dtype), None
 
 
-def log_gamma(shape: Tensor) -> Tensor:
+def log_gamma(shape: Tensor, source: Source = None) -> Tensor:
     """Logarithms of standard gamma draws, in the widest dtype. Small shapes would underflow."""
     if not shape.is_floating_point():
         raise RuntimeError(f"a concentration must be floating point, got {shape.dtype}")
-    drawn: Tensor = _LogGamma.apply(shape)
+    drawn: Tensor = _LogGamma.apply(shape, source)
     return drawn
 
 
@@ -109,7 +110,7 @@ def _check_finite(what: str, values: Tensor, most: float | None = None) -> None:
         raise RuntimeError(f"cannot sample: {what} must be {bounds}")
 
 
-def binomial(count: Tensor, prob: Tensor) -> Tensor:
+def binomial(count: Tensor, prob: Tensor, source: Source = None) -> Tensor:
     """How many of ``count`` uniform numbers are below ``prob``.
 
     Their median is a beta draw, and settles half of them. So it takes ``log2(count)`` rounds.
@@ -120,7 +121,8 @@ def binomial(count: Tensor, prob: Tensor) -> Tensor:
     found = rushlight.zeros_like(n)
     while _any(n > 0):
         rank = (n / 2).ceil()
-        below, above = _gamma_from_one(rank.clamp(min=1)), _gamma_from_one(n + 1 - rank)
+        below = _gamma_from_one(rank.clamp(min=1), source)
+        above = _gamma_from_one(n + 1 - rank, source)
         median = below / (below + above)
         is_below = (median < p) | (p == 1)
         found = found + rank * is_below
@@ -129,7 +131,7 @@ def binomial(count: Tensor, prob: Tensor) -> Tensor:
     return found.to(prob.dtype)
 
 
-def poisson(rate: Tensor) -> Tensor:
+def poisson(rate: Tensor, source: Source = None) -> Tensor:
     """How many arrivals of a unit process come before the time ``rate``.
 
     An arrival's time is a gamma draw. Given one that is too late, those before it are uniform.
@@ -140,9 +142,9 @@ def poisson(rate: Tensor) -> Tensor:
     early, is_pending = count, time >= 0
     while True:
         more = (time + 4 * time.sqrt() + 4).floor()
-        wait = _gamma_from_one(more)
+        wait = _gamma_from_one(more, source)
         count, last = more.where(is_pending, count), wait.where(is_pending, last)
         is_pending = is_pending & (wait <= time)
         early, time = early + more * is_pending, time - wait * is_pending
         if not _any(is_pending):
-            return (early + binomial(count - 1, time / last)).to(rate.dtype)
+            return (early + binomial(count - 1, time / last, source)).to(rate.dtype)

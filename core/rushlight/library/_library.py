@@ -27,6 +27,8 @@ from rushlight.tensors.runtime import device_types as loaded_devices
 _RESERVED = ("aten", "prims")
 _ABSENT = object()
 _defined: dict[str, Library] = {}
+#: Fake kernels that came before their operators, by qualified name.
+_early_fakes: dict[str, Function] = {}
 
 
 def resolve(op: Any) -> Operator:
@@ -90,6 +92,8 @@ class Library:
         op.kernels[AUTOGRAD] = default_autograd
         self._undo += [lambda: _namespaces.refresh(op), lambda: operators.pop(op.qualified_name)]
         _namespaces.refresh(op)
+        if op.qualified_name in _early_fakes:
+            register_fake(op, _early_fakes.pop(op.qualified_name), lib=self)
         return op.qualified_name.partition(".")[2]
 
     def impl(
@@ -208,7 +212,17 @@ def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = N
 
 
 def register_fake(op: Any, func: Function | None = None, /, *, lib: Library | None = None) -> Any:
-    """Register the function that makes results of the right shapes from tensors with no data."""
+    """Register the function that makes results of the right shapes from tensors with no data.
+
+    In a namespace with no operators, such as that of a C++ extension that could not be loaded, it
+    waits for its operator to be defined.
+    """
+    if isinstance(op, str) and "::" in op:
+        namespace, name = op.partition("::")[0], op.replace("::", ".").removesuffix(".default")
+        if all(each.namespace != namespace for each in operators.values()):
+            if lib is not None:
+                lib._undo.append(lambda: _early_fakes.pop(name, None))
+            return _now_or_later(functools.partial(_early_fakes.__setitem__, name), func)
     found = resolve(op)
 
     def register(function: Function) -> None:

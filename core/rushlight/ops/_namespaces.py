@@ -13,6 +13,10 @@ NO_CPP_ABI = (
 )
 
 
+class LibraryRefused(NotImplementedError, OSError):
+    """Also an ``OSError``, on which libraries go on without their extension."""
+
+
 class Packet(Unique):
     """``ops.aten.add``: callable, with each overload as an attribute."""
 
@@ -63,10 +67,14 @@ class Namespaces(Unique):
         return vars(self).setdefault(name, Namespace(name))  # type: ignore[no-any-return]
 
     def load_library(self, path: str) -> NoReturn:
-        raise NotImplementedError(f"ops.load_library cannot load {path}: {NO_CPP_ABI}")
+        raise LibraryRefused(f"ops.load_library cannot load {path}: {NO_CPP_ABI}")
 
 
 namespaces = Namespaces()
+# These mark a stretch of a profile, and none is ever running.
+vars(namespaces.profiler).update(
+    _record_function_enter=lambda name, args=None: None, _record_function_exit=lambda handle: None
+)
 
 
 def refresh(op: Operator) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from rushlight.ops._declare import composite
+from rushlight.dispatch.operator import Operator
+from rushlight.ops._declare import composite, function
 from rushlight.ops.random import dropout
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
@@ -63,3 +64,16 @@ def feature_alpha_dropout(input: Tensor, p: float, train: bool) -> Tensor:
     if _is_idle("feature_alpha_dropout", input, p, train):
         return input
     return _saturate(input, _channels("feature_alpha_dropout", input), p)
+
+
+def _in_place(op: Operator) -> None:
+    def drop(input: Tensor, p: float, train: bool) -> Tensor:
+        result = op.call(input, p, train)
+        return input.copy_(result) if train and p else input
+
+    drop.__name__, drop.__doc__ = f"{op.name}_", f"The in-place form of ``{op.name}``."
+    function(drop)
+
+
+for _op in (dropout, feature_dropout, alpha_dropout, feature_alpha_dropout):
+    _in_place(_op)

@@ -35,6 +35,8 @@ class _TensorType(type):
 
     dtype: dtypes.dtype
     _place = "cpu"
+    #: Where ``Tensor(...)`` constructs. As in PyTorch, the default device has no say in that.
+    default_place = "cpu"
 
     def __call__(cls, *args: Any) -> Tensor:
         return construct(args, cls.dtype, cls._place)
@@ -75,9 +77,10 @@ def tensor_types(place: str) -> dict[str, _TensorType]:
 @function
 def set_default_tensor_type(t: _TensorType | str) -> None:
     """Set the default dtype and device at once, to those of a class such as ``FloatTensor``."""
-    example = empty(0, device=devices.CPU).type(t)
+    example = empty((0,), device=devices.CPU).type(t)
     set_default_dtype(example.dtype)
     devices.set_default_device(example.device.type)
+    _TensorType.default_place = example.device.type
 
 
 @function
@@ -175,7 +178,7 @@ def _construct_instance(cls: type[Tensor], *args: Any, device: Any = None) -> Te
     if len(args) == 1 and isinstance(args[0], Tensor):
         made = construct(args, args[0].dtype, device)
     else:
-        where = devices.get_default_device() if device is None else device
+        where = _TensorType.default_place if device is None else device
         made = construct(args, dtypes.get_default_dtype(), where)
     result = assemble(made._impl, made._storage, made._offset, made._counter, cls)
     result._edge, result._view = made._edge, made._view

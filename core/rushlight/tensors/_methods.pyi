@@ -17,6 +17,7 @@ import rushlight.ops.arithmetic as _rushlight_ops_arithmetic
 import rushlight.ops.conversion as _rushlight_ops_conversion
 import rushlight.ops.distances as _rushlight_ops_distances
 import rushlight.ops.factories as _rushlight_ops_factories
+import rushlight.ops.filling as _rushlight_ops_filling
 import rushlight.ops.gamma as _rushlight_ops_gamma
 import rushlight.ops.legacy as _rushlight_ops_legacy
 import rushlight.ops.locating as _rushlight_ops_locating
@@ -142,6 +143,7 @@ class Methods:
         'The angle from the positive real axis: pi if negative, and else 0. NaN passes through.'
     def any(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False) -> Tensor:
         'Whether any element over ``dim`` is non-zero.'
+    apply_ = _rushlight_ops_filling.apply_
     def arccos(self) -> Tensor:
         'The angle in [0, pi] whose cosine this is.'
     def arccos_(self) -> Tensor:
@@ -432,6 +434,7 @@ class Methods:
         'Fill with positive numbers from the exponential distribution of rate ``lambd``.'
     def fill_(self, value: Tensor | _float) -> Tensor:
         'Set every element to a number, or to that of a 0-dim tensor.'
+    fill_diagonal_ = _rushlight_ops_filling.fill_diagonal_
     def fix(self) -> Tensor:
         'Round towards zero.'
     def fix_(self) -> Tensor:
@@ -681,6 +684,7 @@ class Methods:
     def lt_(self, other: Tensor | _float) -> Tensor:
         'The in-place form of ``lt``.'
     mH: Tensor
+    map_ = _rushlight_ops_filling.map_
     def masked_fill(self, mask: Tensor, value: Tensor | _float) -> Tensor:
         '``value``, a number or a 0-dim tensor, where the bool mask holds, and ``self`` elsewhere.'
     def masked_fill_(self, mask: Tensor, value: Tensor | _float) -> Tensor:

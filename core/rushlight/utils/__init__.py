@@ -5,7 +5,7 @@ from types import ModuleType
 
 _SUBMODULES = (
     *("_python_dispatch", "_pytree", "checkpoint", "cpp_extension", "data", "dlpack", "hooks"),
-    *("model_zoo", "tensorboard"),
+    *("_device", "model_zoo", "tensorboard"),
 )
 
 

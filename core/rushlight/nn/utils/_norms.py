@@ -30,11 +30,11 @@ def along(vector: Tensor, dim: int, rank: int) -> Tensor:
     return vector.reshape([len(vector)] + [1] * (rank - 1)).movedim(0, dim)
 
 
-def norm_except_dim(weight: Tensor, dim: int) -> Tensor:
+def norm_except_dim(weight: Tensor, dim: int, order: float = 2) -> Tensor:
     """The norm of each slice along ``dim``, shaped to broadcast. For -1, that of the whole."""
     if dim == -1:
-        return vector_norm(weight, 2)
-    return along(vector_norm(as_matrix(weight, dim), 2, 1), dim, weight.ndim)
+        return vector_norm(weight, order)
+    return along(vector_norm(as_matrix(weight, dim), order, 1), dim, weight.ndim)
 
 
 def with_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:

@@ -6,7 +6,7 @@ import numpy as np
 
 from rushlight.testing._table.losses import layer
 from rushlight.testing._table.random import dropout
-from rushlight.testing._table.row import Array, Make, Reference, Row, Samples, call
+from rushlight.testing._table.row import ONCE, SUMMED, Array, Make, Reference, Row, Samples, call
 
 _SELU_LIMIT = -1.0507009873554805 * 1.6732632423543772
 
@@ -37,7 +37,18 @@ def _row(name: str, reference: Reference, *shape: int) -> Row:
     return layer(name, reference, samples, view=True)
 
 
+def _in_place_row(name: str, reference: Reference) -> Row:
+    def samples(make: Make) -> Samples:
+        yield from [call(make(2, 4, 3), 0.5, train).plainly() for train in (True, False)]
+
+    return Row(name, reference, samples, dtypes=ONCE, tolerance=SUMMED)
+
+
 ROWS = [
+    _in_place_row("dropout_", _zeroing(3)),
+    _in_place_row("feature_dropout_", _zeroing(2)),
+    _in_place_row("alpha_dropout_", _saturating(3)),
+    _in_place_row("feature_alpha_dropout_", _saturating(2)),
     _row("feature_dropout", _zeroing(2), 2, 4, 3),
     _row("alpha_dropout", _saturating(3), 2, 4, 3),
     _row("feature_alpha_dropout", _saturating(2), 2, 4, 3),
