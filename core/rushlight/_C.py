@@ -29,6 +29,14 @@ class SymBool:
     """As ``SymInt``."""
 
 
+class Graph:
+    """TorchScript's graph, with which exporters annotate their functions. There are none."""
+
+
+class Value:
+    """As ``Graph``."""
+
+
 sym_float, sym_int, sym_max, sym_min, sym_not = float, int, max, min, operator.not_
 
 

@@ -78,3 +78,10 @@ def test_the_borrowed_progress_bar_works_without_tqdm(run_python):
         print(bar.n)
     """
     assert run_python(code) == "3"
+
+
+def test_a_pair_of_operators_marks_a_stretch_of_a_profile():
+    with rushlight.profiler.profile() as profile:
+        handle = rushlight.ops.profiler._record_function_enter("mine")
+        rushlight.ops.profiler._record_function_exit(handle)
+    assert [event.name for event in profile.events()] == ["mine"]

@@ -28,7 +28,7 @@ MODELS = {
     "bit": (
         "ImageClassification",
         PICTURES,
-        {"depths": [1], "hidden_sizes": [32], "num_groups": 2},
+        dict(STAGES, hidden_sizes=[32, 32], num_groups=2),
     ),
     "wav2vec2": ("CTC", SOUND, dict(HEADS, conv_dim=[8], conv_stride=[16], conv_kernel=[20])),
 }

@@ -93,5 +93,5 @@ def install() -> None:
     if sys.modules.get("torch", rushlight) is not rushlight:
         raise RuntimeError("torch cannot mean rushlight here: PyTorch has been imported already")
     sys.meta_path.insert(0, _Alias())
-    rushlight.__version__ = VERSION
+    vars(rushlight).update(__version__=VERSION, torch=rushlight)  # programs do say torch.torch
     _reach_workers()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any, NoReturn
 
 from rushlight.dispatch.operator import Operator, Unique, operators
@@ -71,9 +72,16 @@ class Namespaces(Unique):
 
 
 namespaces = Namespaces()
-# These mark a stretch of a profile, and none is ever running.
+
+
+def _record_function_enter(name: str, args: str | None = None) -> Any:
+    """``record_function`` as a pair of calls, which a graph can hold."""
+    return importlib.import_module("rushlight.profiler").record_function(name, args).__enter__()
+
+
 vars(namespaces.profiler).update(
-    _record_function_enter=lambda name, args=None: None, _record_function_exit=lambda handle: None
+    _record_function_enter=_record_function_enter,
+    _record_function_exit=lambda handle: handle.__exit__(None, None, None),
 )
 
 
