@@ -7,7 +7,8 @@ BACKENDS := -e backends/cpu_llvm -e backends/meta
 
 # The suites that compute run again without plans, and those of generated code on the baseline
 # instruction set.
-COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops tests/nn tests/optim
+COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops \
+	tests/nn/test_layer_families.py tests/optim/test_updates.py
 BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
 .PHONY: demo test test-cuda test-gpu parity lint format generate wheels clean

@@ -8,7 +8,7 @@ import pytest
 import rushlight as rl
 from rushlight import plugin
 from rushlight.cli.template import device as template
-from rushlight.dispatch import operator
+from rushlight.dispatch import operator, plans
 from rushlight.ops import arithmetic, views
 
 
@@ -27,7 +27,7 @@ def test_scalars_and_offsets_do_not_make_new_plans():
     x = rl.arange(100.0)
     operator.forget_plans()
     assert [(x[n] * float(n)).item() for n in range(50)] == [n * n for n in range(50)]
-    assert len(arithmetic.mul.plans) == len(views.select.plans) == 1
+    assert len(arithmetic.mul.table.plans) == len(views.select.table.plans) == 1
 
 
 def test_a_scalars_type_does_make_a_new_plan():
@@ -36,10 +36,20 @@ def test_a_scalars_type_does_make_a_new_plan():
 
 
 def test_the_number_of_plans_is_bounded(monkeypatch):
-    monkeypatch.setattr(operator, "PLAN_LIMIT", 20)
+    monkeypatch.setattr(plans, "LIMIT", 20)
     x = rl.ones(100)
     assert [(x[:n] + 1).sum().item() for n in range(100)] == list(range(0, 200, 2))
-    assert sum(len(op.plans) for op in operator.operators.values()) <= 21
+    assert sum(len(op.table.plans) for op in operator.operators.values()) <= 21
+
+
+def test_where_shapes_keep_changing_only_plans_that_recur_are_kept():
+    operator.forget_plans()
+    x, table = rl.ones(1000), arithmetic.mul.table
+    for n in range(1000):
+        x[:n] * 2
+    kept = len(table.plans)
+    x[:999] * 2
+    assert kept < 300 and len(table.plans) == kept + 1
 
 
 def test_a_plan_keeps_no_tensor_alive():

@@ -50,7 +50,7 @@ class Derivative:
             self.groups.append(joint)
         self.inputs = [name for names, _ in self.groups for name in names]
 
-    @property
+    @functools.cached_property
     def covers_all_results(self) -> bool:
         return any("grads" in _parameters(formula) for _, formula in self.groups)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import sys
 import weakref
@@ -159,15 +160,20 @@ def check_version(owner: str, saved: Tensor, version: int) -> None:
         )
 
 
+# Cached, so that descriptions share a few sets, whose hashes are known.
+_with_autograd = functools.lru_cache(maxsize=256)(frozenset({AUTOGRAD}).union)
+_without_autograd = functools.lru_cache(maxsize=256)(lambda keys: keys - {AUTOGRAD})
+
+
 def tracked(impl: TensorImpl) -> TensorImpl:
     """The description with the Autograd key, which only tensors that may need it carry."""
     if impl.tracked is None:
-        impl.tracked = impl.with_keys(impl.keys | {AUTOGRAD})
+        impl.tracked = impl.with_keys(_with_autograd(impl.keys))
     return impl.tracked
 
 
 def untracked(impl: TensorImpl) -> TensorImpl:
-    return impl.with_keys(impl.keys - {AUTOGRAD}) if AUTOGRAD in impl.keys else impl
+    return impl.with_keys(_without_autograd(impl.keys)) if AUTOGRAD in impl.keys else impl
 
 
 def attach(tensor: Tensor, node: Node, slot: int = 0) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rushlight.autograd import _unrolled
 from rushlight.autograd._derivative import CONSTANT, Derivative, OperatorNode, Recipe, recipe
 from rushlight.autograd._inference import UNVERSIONED, unsavable
 from rushlight.autograd._node import Edge, Node, attach, clock, twin, watchers
@@ -28,24 +29,42 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     below = redispatch(op, keys, args)
     if derivative is CONSTANT:
         return below
-    gather, recipe_for = _inputs(op, derivative, args)
+    if op.schema.written or _any_leads_on(args):
+        return _differentiating(op, below, args)
+    planned: list[Plan] = []
+
+    def run(*args: Any) -> Any:
+        """Views carry the key just in case, and most never need anything recorded."""
+        if not _any_leads_on(args):
+            return below(*args)
+        if not planned:
+            planned.append(_differentiating(op, below, args))
+        return planned[0](*args)
+
+    return run
+
+
+def _any_leads_on(args: tuple[Any, ...]) -> bool:
+    for value in args:
+        if isinstance(value, Tensor):
+            link = value._view
+            if value._edge if link is None or link[1] == value._counter[0] else edge_of(value):
+                return True
+        elif value.__class__ is tuple and _any_leads_on(value):
+            return True
+    return False
+
+
+def _differentiating(op: Operator, below: Plan, args: tuple[Any, ...]) -> Plan:
+    derivative = op.derivative
+    gather, recipe_for, usual = _inputs(op, derivative, args)
     if op.schema.written:
         return _recording_in_place(op.name, below, gather, recipe_for)
     recording = _recording(below, gather, recipe_for, derivative.covers_all_results)
-    if op.schema.returns_view and args[0]._edge is None:
-        return _skipping_constant_views(recording, below)
-    return recording
-
-
-def _skipping_constant_views(recording: Plan, below: Plan) -> Plan:
-    """Views carry the key just in case, and most views of views need nothing recorded."""
-
-    def run(source: Tensor, *args: Any) -> Any:
-        if source._edge is None and (source._view is None or source._view[0]._edge is None):
-            return below(source, *args)
-        return recording(source, *args)
-
-    return run
+    if usual is None or derivative.covers_all_results or op.schema.returns[0].is_list:
+        return recording
+    tensors = tuple([isinstance(value, Tensor) for value in args])
+    return _unrolled.recording(op.schema, *usual, tensors, below, recording)
 
 
 def _decomposing(op: Operator, keys: DispatchKeySet) -> Plan:
@@ -53,12 +72,13 @@ def _decomposing(op: Operator, keys: DispatchKeySet) -> Plan:
     below: list[Plan] = []  # planned only if it is needed, since that may compile a kernel
 
     def run(*args: Any) -> Any:
-        if any(edge_of(tensor) for tensor in tensors_in(args)):
+        if _any_leads_on(args):
             if op.decomposition is None:
                 raise RuntimeError(f"{op.qualified_name} has no derivative; use it under no_grad")
             return op.decomposition(*args)
-        for tensor in tensors_in([args[position] for position in op.schema.written]):
-            check_writable(op.name, tensor, recording=False)
+        for position in op.schema.written:
+            for tensor in tensors_in((args[position],)):
+                check_writable(op.name, tensor, recording=False)
         if not below:
             below.append(redispatch(op, keys, args))
         return below[0](*args)
@@ -72,8 +92,11 @@ RecipeFor = Callable[[list[Edge | None]], Recipe | None]
 
 def _inputs(
     op: Operator, derivative: Derivative, args: tuple[Any, ...]
-) -> tuple[Gather, RecipeFor]:
-    """Functions that collect a call's edges, and say what to save if any of them leads on."""
+) -> tuple[Gather, RecipeFor, tuple[Recipe, tuple[int | None, ...]] | None]:
+    """Functions that collect a call's edges, and say what to save if any of them leads on.
+
+    Unless lists are involved, the recipe for a usual call follows, with where each edge comes from.
+    """
     positions = [op.schema.positions[name] for name in derivative.inputs]
     groups = [args[p] if isinstance(args[p], tuple) else (args[p],) for p in positions]
     widths = tuple(map(len, groups))
@@ -94,7 +117,7 @@ def _inputs(
             groups = [args[p] if isinstance(args[p], tuple) else (args[p],) for p in positions]
             return [edge_of(x) if isinstance(x, Tensor) else None for xs in groups for x in xs]
 
-        return gather_lists, recipe_for
+        return gather_lists, recipe_for, None
     sources = [(slot, position) for slot, position in enumerate(positions) if keyed[slot]]
     blank: list[Edge | None] = [None] * len(positions)
 
@@ -105,7 +128,10 @@ def _inputs(
             edges[slot] = tensor._edge if tensor._view is None else edge_of(tensor)
         return edges
 
-    return gather, recipe_for
+    if usual is None or any(each.is_list and each.type == "Tensor" for each in op.schema.arguments):
+        return gather, recipe_for, None
+    origins = [position if flag else None for position, flag in zip(positions, keyed, strict=True)]
+    return gather, recipe_for, (usual, tuple(origins))
 
 
 def _make_node(

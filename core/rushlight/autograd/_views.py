@@ -14,6 +14,7 @@ from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, supe
 from rushlight.dispatch import state
 from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, redispatch, tensors_in
+from rushlight.tensors.placement import Placement
 from rushlight.tensors.tensor import Tensor
 
 
@@ -27,11 +28,15 @@ class Origin(enum.Enum):
 
 
 _ORDINARY = Origin.ORDINARY
+_new = object.__new__
 
 
 def is_composite_view(op: Operator) -> bool:
     """Whether it may return a view, as ``reshape`` does: the layers must then see its parts."""
     return op.schema.returns_view and op.decomposition is not None
+
+
+AD_INPLACE_OR_VIEW.falls_through = lambda op, _: not (op.schema.written or op.schema.returns_view)
 
 
 @AD_INPLACE_OR_VIEW.handler
@@ -42,7 +47,7 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     if op.schema.written:
         return _counting(below, op.schema.written)
     if op.schema.returns_view:
-        return _linking(below, args[0].dtype.is_floating_point, op.schema.returns[0].is_list)
+        return _linking(below, args[0]._impl.dtype.is_floating_point, op.schema.returns[0].is_list)
     return below
 
 
@@ -65,6 +70,8 @@ def _linking(below: Plan, differentiable: bool, many: bool) -> Plan:
     origin = Origin.MANY if many else Origin.ORDINARY
     if not state.local.state.grad_enabled:
         origin = Origin.NO_GRAD
+    if isinstance(placement := getattr(below, "__self__", None), Placement):
+        return _linked_view(placement, differentiable, origin)
 
     def run(source: Tensor, *args: Any) -> Any:
         result = below(source, *args)
@@ -79,6 +86,25 @@ def _linking(below: Plan, differentiable: bool, many: bool) -> Plan:
             if differentiable:  # the base may yet come to need a gradient
                 view._impl = view._impl.tracked or tracked(view._impl)
         return result
+
+    return run
+
+
+def _linked_view(placement: Placement, differentiable: bool, origin: Origin) -> Plan:
+    """The same when no other layer lies below, in one step: 0.4 µs, where the two take 0.8."""
+
+    def run(source: Tensor, *rest: Any) -> Tensor:
+        impl, skip = placement.fixed or placement.recent.get(rest) or placement.find(source, rest)
+        view, parent = _new(Tensor), source._view
+        view._impl = impl.tracked or tracked(impl) if differentiable else impl
+        view._storage, view._offset = source._storage, source._offset + skip
+        view._counter = counter = source._counter
+        view._edge = None
+        if parent is None:
+            view._view = source, counter[0], origin
+        else:
+            view._view = parent[0], counter[0], origin if parent[2] is _ORDINARY else parent[2]
+        return view
 
     return run
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +21,7 @@ KernelPlanner = Callable[[Operator, tuple[Any, ...]], Plan | None]
 #: In an operator's ``library_kernels``, the entries for every device with data, and without.
 ANY_DEVICE, FAKE = "any device", "fake"
 library_fallbacks: dict[str, KernelPlanner] = {}
+_unambiguous: set[DispatchKeySet] = set()  # the keys of each type that is only one device
 
 
 @dataclass(eq=False)
@@ -35,23 +36,28 @@ class Backend(DeviceType):
         self.key = DispatchKey(self.name, DEVICE)
         self.key.planner = self._plan
         self.keys = frozenset({self.key})
+        if not self.runtime.indexed:
+            _unambiguous.add(self.keys)
 
-    def sources(self, op: Operator) -> dict[str, KernelPlanner]:
-        """The ways to run an operator here, in the order that they are tried, by description."""
-        library = op.library_kernels
-        shared = library.get(ANY_DEVICE if self.runtime.holds_data else FAKE)
-        found = {
-            "a library's kernel": library.get(self.name) or shared,
-            "its own kernel": self._guarded(self.kernels.get(op.qualified_name)),
-            "the core's plan": self._generic if op.generic else None,
-            "the decomposition": _decompose if op.decomposition else None,
-            "a library's fallback": self._guarded(library_fallbacks.get(self.name)),
-            "its fallback": self._guarded(self.fallback),
-        }
-        return {source: planner for source, planner in found.items() if planner is not None}
+    def sources(self, op: Operator) -> Iterator[tuple[str, KernelPlanner]]:
+        """The ways to run an operator here, with descriptions, in the order that they are tried."""
+        if library := op.library_kernels:
+            shared = library.get(ANY_DEVICE if self.runtime.holds_data else FAKE)
+            if planner := library.get(self.name) or shared:
+                yield "a library's kernel", planner
+        if planner := self.kernels.get(op.qualified_name):
+            yield "its own kernel", self._guarded(op, planner)
+        if op.generic:
+            yield "the core's plan", self._generic
+        if op.decomposition:
+            yield "the decomposition", _decompose
+        if planner := library_fallbacks.get(self.name):
+            yield "a library's fallback", self._guarded(op, planner)
+        if self.fallback:
+            yield "its fallback", self._guarded(op, self.fallback)
 
     def _plan(self, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
-        for planner in self.sources(op).values():
+        for _, planner in self.sources(op):
             if (plan := planner(op, args)) is not None:
                 return plan
         others = [
@@ -67,9 +73,9 @@ class Backend(DeviceType):
     def _generic(self, op: Operator, args: tuple[Any, ...]) -> Plan | None:
         return None if op.generic is None else op.generic(self, args)
 
-    def _guarded(self, planner: KernelPlanner | None) -> KernelPlanner | None:
-        """The planner, with each operator's precondition checked before its kernel runs."""
-        if planner is None or not self.runtime.holds_data:
+    def _guarded(self, op: Operator, planner: KernelPlanner) -> KernelPlanner:
+        """The planner, with the operator's precondition checked before its kernel runs."""
+        if op.precondition is None or not self.runtime.holds_data:
             return planner
 
         def guard(op: Operator, args: tuple[Any, ...]) -> Plan | None:
@@ -97,14 +103,17 @@ def _kernels(loaded: DeviceType) -> dict[str, KernelPlanner]:
     return loaded.kernels if isinstance(loaded, Backend) else {}
 
 
-def structured(op: Operator, args: tuple[Any, ...], fill: Callable[..., Any]) -> Plan:
+def structured(
+    op: Operator, args: tuple[Any, ...], fill: Callable[..., Any], described: Any = None
+) -> Plan:
     """A plan in which the core allocates the results and ``fill(*results, *args)`` computes them.
 
     An operator that writes into an argument, or has no shape rule, is ``fill`` alone.
+    ``described`` is what the shape rule gives, if that is known already.
     """
     if op.shape_rule is None:
         return fill
-    described = op.shape_rule(*args)
+    described = described or op.shape_rule(*args)
     if op.schema.written:
         destination = op.schema.written[0]
 
@@ -143,8 +152,15 @@ def device_of(op: Operator, args: tuple[Any, ...]) -> device:
     impls = [tensor._impl for tensor in tensors_in(args)]
     if op.crosses_devices:
         return impls[0].device
+    for impl in impls:
+        if impl.device is not impls[0].device:
+            return _device_of_mixed(op, args, impls)
+    return impls[0].device if impls else CPU
+
+
+def _device_of_mixed(op: Operator, args: tuple[Any, ...], impls: list[TensorImpl]) -> device:
     found = list(dict.fromkeys([impl.device for impl in impls]))
-    if len(found) > 1 and op.takes_host_scalars:
+    if op.takes_host_scalars:
         fixed = [args[position]._impl for position in op.schema.written]
         fixed += [impl for impl in impls if impl.shape or impl.device is not CPU]
         found = list(dict.fromkeys([impl.device for impl in fixed]))
@@ -153,7 +169,7 @@ def device_of(op: Operator, args: tuple[Any, ...]) -> device:
             f"{op.name}: expected all tensors to be on the same device, but got {found[0]} and "
             f"{found[1]}; move one with .to()"
         )
-    return found[0] if found else CPU
+    return found[0]
 
 
 def _moved(scalar: Tensor, target: device) -> Tensor:
@@ -163,11 +179,17 @@ def _moved(scalar: Tensor, target: device) -> Tensor:
     return scalar.to(target, dtype)
 
 
+BACKEND_SELECT.falls_through = lambda op, keys: (
+    keys in _unambiguous and "device" not in op.schema.positions
+)
+
+
 @BACKEND_SELECT.handler
 def _select_backend(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     chosen = device_of(op, args)
     below = device_types[chosen._type].keys
-    if not op.takes_host_scalars or all(t._impl.device is chosen for t in tensors_in(args)):
+    takes_scalars = op.takes_host_scalars and chosen is not CPU
+    if not takes_scalars or all(t._impl.device is chosen for t in tensors_in(args)):
         return redispatch(op, below, args)
 
     def moved(*args: Any) -> Any:

@@ -5,9 +5,7 @@ small call. For ``softmax`` it reads::
 
     def softmax(self, dim, dtype=None):
         try:
-            plan = plans[
-                getattr(self, "_impl", type(self)), dim, type(dim), dtype, local.state
-            ]
+            plan = plans[self._impl, dim, type(dim), dtype, local.state]
         except (KeyError, ...):
             plan = None
         if plan is None:
@@ -22,6 +20,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 from rushlight.dispatch.schema import DYNAMIC, REQUIRED, Argument, Schema
@@ -39,17 +38,17 @@ def {name}({parameters}):
         return _miss({arguments})
     return _plan({arguments})
 
-def _remember(_plan, {arguments}):
-    _plans[{key}] = {stored}
+def _keyed(_plan, {arguments}):
+    return ({key}), ({stored})
 """
 # Under names that no argument can shadow. gcd is only the quickest way to refuse a float.
 _SCOPE = {f"_{each.__name__}": each for each in (getattr, int, list, tuple, type, math.gcd)}
 
 
 def generate(
-    schema: Schema, plans: dict[Any, Any], miss: Callable[..., Any]
-) -> tuple[Callable[..., Any], Callable[..., None]]:
-    """The entry, and the function that stores a plan for canonical arguments."""
+    schema: Schema, numbers: frozenset[str], plans: dict[Any, Any], miss: Callable[..., Any]
+) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The entry, and a function from a plan and its canonical arguments to an item of ``plans``."""
     scope: dict[str, Any] = {**_SCOPE, "_plans": plans, "_miss": miss, "_local": local}
     parameters, preparation, checks, key, stored = [], [], [], [], ["_plan"]
     for index, argument in enumerate(schema.arguments):
@@ -68,7 +67,7 @@ def generate(
             stored.append(name)
             if argument.type in ("int", "SymInt"):
                 checks.append(f"        if {name} is not None: _gcd(*{name})")
-        key.append(_key_part(argument, default))
+        key.append(_key_part(argument, default, name in numbers))
     source = _TEMPLATE.format(
         name=schema.name,
         parameters=", ".join(parameters),
@@ -79,15 +78,25 @@ def generate(
         arguments=", ".join(argument.name for argument in schema.arguments),
     )
     exec(compile(source, f"<rushlight {schema.name}>", "exec"), scope)
-    return scope[schema.name], scope["_remember"]
+    return scope[schema.name], scope["_keyed"]
 
 
-def _key_part(argument: Argument, default: str) -> str:
+def with_miss(entry: Callable[..., Any], miss: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy of an entry that shares its plans, and calls another function when it finds none."""
+    scope = entry.__globals__ | {"_miss": miss}
+    copy = FunctionType(entry.__code__.replace(), scope, argdefs=entry.__defaults__)
+    copy.__kwdefaults__ = entry.__kwdefaults__
+    return copy
+
+
+def _key_part(argument: Argument, default: str, takes_number: bool) -> str:
     name = argument.name
     if argument.type == "Tensor":
         if argument.is_list:
             return f"_type({name}), _tuple([_getattr(_x, '_impl', _type(_x)) for _x in {name}])"
-        return f"_getattr({name}, '_impl', _type({name}))"
+        if takes_number:
+            return f"_getattr({name}, '_impl', _type({name}))"
+        return f"None if {name} is None else {name}._impl" if argument.optional else f"{name}._impl"
     if argument.is_list:
         return name
     if argument.type == "Scalar" and argument.default is not REQUIRED:

@@ -18,11 +18,13 @@ Planner = Callable[["Operator", "DispatchKeySet", tuple[Any, ...]], Plan]
 class DispatchKey:
     """One layer. Its planner serves every operator that has none of its own for the key."""
 
-    __slots__ = ("name", "planner", "priority")
+    __slots__ = ("falls_through", "name", "planner", "priority")
     planner: Planner
 
     def __init__(self, name: str, priority: int) -> None:
         self.name, self.priority = name, priority
+        #: Whether its planner would only redispatch, for an operator and the keys below.
+        self.falls_through: Callable[[Operator, DispatchKeySet], bool] = lambda op, keys: False
 
     def handler(self, planner: Planner) -> Planner:
         """A decorator, with which a higher part of the core implements the layer."""
@@ -54,5 +56,7 @@ DEVICE = 0
 ABOVE_DEVICES: DispatchKeySet = frozenset({TORCH_FUNCTION, INFERENCE, AUTOGRAD, AD_INPLACE_OR_VIEW})
 
 
-def highest(keys: DispatchKeySet) -> DispatchKey:
-    return max(keys, key=lambda key: key.priority)
+def split_highest(keys: DispatchKeySet) -> tuple[DispatchKey, DispatchKeySet]:
+    """The outermost key, and the others."""
+    highest = max(keys, key=lambda key: key.priority)
+    return highest, keys - {highest}

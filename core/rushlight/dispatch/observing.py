@@ -108,7 +108,7 @@ def describe_operator(name: str) -> str:
     }
     for backend in device_types.values():
         if isinstance(backend, Backend):
-            rows[backend.name] = ", else ".join(backend.sources(op)) or "nothing"
+            rows[backend.name] = ", else ".join(dict(backend.sources(op))) or "nothing"
     return "\n".join(
         [str(op.schema), *[f"  {label + ':':17}{text}" for label, text in rows.items()]]
     )

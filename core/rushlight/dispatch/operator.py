@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import operator as builtin_operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -17,13 +17,18 @@ from rushlight.dispatch.keys import (
     DispatchKeySet,
     Plan,
     Planner,
-    highest,
+    split_highest,
 )
+from rushlight.dispatch.plans import Table, cache
+from rushlight.dispatch.plans import forget_plans as forget_plans
+from rushlight.dispatch.plans import plans_disabled as plans_disabled
 from rushlight.dispatch.schema import ArgumentError, FunctionSchema, Schema, as_number
-from rushlight.dispatch.state import local
+from rushlight.dispatch.state import State, local
+from rushlight.tensors.dtypes import dtype
 from rushlight.tensors.tensor import Tensor
 
-PLAN_LIMIT = 1 << 14  # over all operators; a plan for long lists counts as several
+# Whether a value of one of these classes is in canonical form depends on its class alone.
+_SELF_EVIDENT = frozenset({Tensor, bool, int, float, str, type(None), dtype})
 
 operators: dict[str, Operator] = {}
 
@@ -78,9 +83,10 @@ class Operator(Unique):
             raise RuntimeError(f"the operator {self.qualified_name} is declared twice")
         self.kernels: dict[DispatchKey, Planner] = {}
         self.library_kernels: dict[str, Callable[..., Plan | None]] = {}  # by device type
-        self.plans: dict[Any, Any] = {}
+        self.table = Table()
         self.call: Callable[..., Tensor | Any] = self._first_call
-        self._remember: Callable[..., Any] | None = None
+        self._keyed: Callable[..., Any] | None = None
+        self._canonical_kinds: set[tuple[type, ...]] = set()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Tensor | Any:
         return self.call(*args, **kwargs)
@@ -107,10 +113,23 @@ class Operator(Unique):
     @property
     def entry(self) -> Callable[..., Any]:
         """The plain function with the schema's signature."""
-        if self._remember is None:
-            self.call, self._remember = entry.generate(self.schema, self.plans, self._miss)
+        if self._keyed is None:
+            self.call, self._keyed = entry.generate(
+                self.schema, self.numbers, self.table.plans, self._miss
+            )
             self.call.__doc__ = self.__doc__
         return self.call
+
+    def declining_entry(self) -> Callable[..., Any]:
+        """The entry for a Python operator: it gives NotImplemented for arguments of other types."""
+
+        def miss(*args: Any) -> Any:
+            try:
+                return self._miss(*args)
+            except ArgumentError:
+                return NotImplemented
+
+        return entry.with_miss(self.entry, miss)
 
     @property
     def has_effects(self) -> bool:
@@ -163,21 +182,24 @@ class Operator(Unique):
         return tuple(result)
 
     def _miss(self, *args: Any) -> Any:
-        try:
-            canonical = self.canonical(args)
-        except ArgumentError:
-            if (result := Operator.on_wrong_types(self, args)) is NotImplemented:
-                raise
-            return result
-        if not all(map(builtin_operator.is_, args, canonical)):
-            return self.apply(canonical)
-        generation = _cache.generation
-        plan = redispatch(self, _keys_of(args), args)
-        if _cache.enabled and generation == _cache.generation and self._remember is not None:
-            _cache.count += 1 + sum([len(x) for x in args if x.__class__ is tuple]) // 4
-            if _cache.count > PLAN_LIMIT:
-                forget_plans()
-            self._remember(plan, *args)
+        kinds = tuple(map(type, args))
+        if kinds not in self._canonical_kinds:
+            try:
+                canonical = self.canonical(args)
+            except ArgumentError:
+                if (result := Operator.on_wrong_types(self, args)) is NotImplemented:
+                    raise
+                return result
+            if not all(map(builtin_operator.is_, args, canonical)):
+                return self.apply(canonical)
+            if _SELF_EVIDENT.issuperset(kinds):
+                self._canonical_kinds.add(kinds)
+        generation = cache.generation
+        plan = redispatch(self, keys_of(args), args)
+        if cache.enabled and generation == cache.generation and self._keyed is not None:
+            weight = 1 + (max([len(x) for x in args if type(x) is tuple]) // 4 if tuple in kinds else 0)
+            key, stored = self._keyed(plan, *args)
+            self.table.store(key, stored, weight)
         return plan(*args)
 
 
@@ -224,41 +246,38 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     return value
 
 
-def _keys_of(args: tuple[Any, ...]) -> DispatchKeySet:
-    state = local.state
-    keys = state.included.union(*[tensor._impl.keys for tensor in tensors_in(args)])
-    keys -= state.excluded
+def keys_of(args: tuple[Any, ...]) -> DispatchKeySet:
+    """The keys that a call visits."""
+    carried = []
+    for value in args:
+        if isinstance(value, Tensor):
+            carried.append(value._impl.keys)
+        elif value.__class__ is tuple:
+            carried += {item._impl.keys for item in value if isinstance(item, Tensor)}
+    return _combined(local.state, *carried)
+
+
+@functools.lru_cache(maxsize=1024)
+def _combined(state: State, *carried: DispatchKeySet) -> DispatchKeySet:
+    keys = state.included.union(*carried) - state.excluded
     return keys if state.grad_enabled else keys - {AUTOGRAD}
 
 
 def redispatch(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     """Plan the call from the highest of ``keys`` down."""
-    key = highest(keys)
-    plan = op.kernels.get(key, key.planner)(op, keys - {key}, args)
-    is_observed = OBSERVE in local.state.included and key is not OBSERVE
-    return Operator.observe(key, plan) if is_observed else plan
+    if OBSERVE not in local.state.included:
+        planner, rest = _next_layer(op, keys, cache.generation)
+        return planner(op, rest, args)
+    key, rest = split_highest(keys)
+    plan = op.kernels.get(key, key.planner)(op, rest, args)
+    return plan if key is OBSERVE else Operator.observe(key, plan)
 
 
-class _cache:
-    enabled = True
-    count = 0
-    generation = 0  # tells a planner that was overtaken by forget_plans not to store its plan
-
-
-def forget_plans() -> None:
-    """Drop every plan. Called when something changes that plans depend on and keys leave out."""
-    _cache.generation += 1
-    _cache.count = 0
-    for op in list(operators.values()):
-        op.plans.clear()
-
-
-@contextmanager
-def plans_disabled() -> Iterator[None]:
-    """Plan every call afresh, in all threads: the tests' check that replaying changes nothing."""
-    previous, _cache.enabled = _cache.enabled, False
-    forget_plans()
-    try:
-        yield
-    finally:
-        _cache.enabled = previous
+@functools.lru_cache(maxsize=8192)
+def _next_layer(
+    op: Operator, keys: DispatchKeySet, generation: int
+) -> tuple[Planner, DispatchKeySet]:
+    key, rest = split_highest(keys)
+    while key not in op.kernels and key.falls_through(op, rest):
+        key, rest = split_highest(rest)
+    return op.kernels.get(key, key.planner), rest

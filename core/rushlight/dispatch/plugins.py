@@ -83,12 +83,11 @@ class Registry:
             raise TypeError(f"{name} has no shape rule, so its kernel needs returns=True")
 
         def plan(op: Operator, args: tuple[Any, ...]) -> Plan | None:
-            if op.shape_rule is not None:
-                op.shape_rule(*args)
+            described = None if op.shape_rule is None else op.shape_rule(*args)
             kernel = planner(*args)
             if kernel is None:
                 return None
-            return _returning(op, kernel) if returns else structured(op, args, kernel)
+            return _returning(op, kernel) if returns else structured(op, args, kernel, described)
 
         self._backend.kernels[name] = plan
 

@@ -24,6 +24,7 @@ from rushlight.tensors.tensor import Tensor
 
 REQUIRED: Any = object()
 NUMBERS = (bool, int, float)
+_INT = frozenset({int})
 
 _SCHEMA = re.compile(r"\s*(?:(\w+)::)?(\w+)(?:\.(\w+))?\s*\((.*)\)\s*->\s*(.*\S)\s*", re.DOTALL)
 _ARGUMENT = re.compile(
@@ -150,6 +151,8 @@ class Argument:
         convert = CONVERTERS[self.type]
         if not self.is_list:
             return convert(value)
+        if convert is _as_int and value.__class__ is tuple and _INT.issuperset(map(type, value)):
+            return value
         if not isinstance(value, (tuple, list)):
             if not self.length:
                 raise TypeError
@@ -205,6 +208,11 @@ class Schema:
     @functools.cached_property
     def returns_view(self) -> bool:
         return any(each.alias and not each.is_written for each in self.returns)
+
+    @functools.cached_property
+    def is_dynamic(self) -> bool:
+        """Whether it has arguments whose values are no part of a plan's key."""
+        return any(each.type in DYNAMIC for each in self.arguments)
 
     @property
     def takes_self(self) -> bool:

@@ -4,10 +4,10 @@ The plan is generated source, since loops over the operands would double the tim
 For ``a + b`` it comes to::
 
     def run(a0, a1, a2):
-        r0 = make[0]()
+        r0 = make0()
         status = launch(r0._storage.buffer, 0, a0._storage.buffer, a0._offset, ...)
         if status:
-            fail(status, a0, a1, a2)
+            fail(op.name, explain, status, a0, a1, a2)
         return r0
 """
 
@@ -69,6 +69,19 @@ def _late_error(explain: Explain, name: str, file: str, line: int, status: int) 
     return type(error)(f"{name}, called earlier at {file}:{line}, failed on the device: {error}")
 
 
+def fail(name: str, explain: Explain, status: int | Pending, *args: Any) -> None:
+    """Raise the error of a launch's status, or leave that to the device if it is pending."""
+    if not isinstance(status, Pending):
+        raise explain(status, *args)
+    status.error = functools.partial(_late_error, explain, *_caller(name))
+
+
+def _again(op: Operator, *args: Any) -> Any:
+    """An overlapping input was copied, and the copy's strides need another plan."""
+    with using(local.state.excluding(ABOVE_DEVICES)):
+        return op.apply(args)
+
+
 def bind(
     op: Operator,
     launch: Launch,
@@ -77,19 +90,7 @@ def bind(
     constants: Sequence[int],
     explain: Explain,
 ) -> Plan:
-    makers = [allocator(impl) for impl in new_results]
-
-    def again(args: tuple[Any, ...]) -> Any:
-        """An overlapping input was copied, and the copy's strides need another plan."""
-        with using(local.state.excluding(ABOVE_DEVICES)):
-            return op.apply(args)
-
-    def fail(status: int | Pending, *args: Any) -> None:
-        if not isinstance(status, Pending):
-            raise explain(status, *args)
-        status.error = functools.partial(_late_error, explain, *_caller(op.name))
-
-    return _binder(wiring)(op.name, launch, makers, constants, fail, again)
+    return _binder(wiring)(op, launch, constants, explain, *map(allocator, new_results))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -98,7 +99,7 @@ def _binder(wiring: Wiring) -> Callable[..., Plan]:
     lines, results, passed = [], [], []
     for number, target in enumerate(wiring.results):
         if target is None:
-            lines.append(f"r{number} = make[{number}]()")
+            lines.append(f"r{number} = make{number}()")
             results.append(f"r{number}")
             passed.append(f"r{number}._storage.buffer, 0")
             continue
@@ -107,19 +108,21 @@ def _binder(wiring: Wiring) -> Callable[..., Plan]:
         for read in wiring.inputs:
             if read not in wiring.results:
                 lines.append(f"if a{read}._storage is a{target}._storage:")
-                lines.append(f"    apart = separate(name, a{target}, a{read})")
+                lines.append(f"    apart = separate(op.name, a{target}, a{read})")
                 lines.append(f"    if apart is not a{read}:")
                 lines.append(f"        a{read} = apart")
-                lines.append(f"        return again(({parameters},))")
+                lines.append(f"        return again(op, {parameters})")
     passed += [f"a{position}._storage.buffer, a{position}._offset" for position in wiring.inputs]
     constants = (f"constants[{number}]" for number in range(len(wiring.scalars)))
     passed += [next(constants) if each is None else f"a{each}" for each in wiring.scalars]
     lines += ["try:", f"    status = launch({', '.join(passed)})", "except OverflowError:"]
-    lines += [f"    explain_overflow(name, {parameters})", "    raise", "if status:"]
-    lines += [f"    fail(status, {parameters})", f"return {', '.join(results)}"]
+    lines += [f"    explain_overflow(op.name, {parameters})", "    raise", "if status:"]
+    lines += [f"    fail(op.name, explain, status, {parameters})", f"return {', '.join(results)}"]
     body = "".join(f"        {line}\n" for line in lines)
-    header = "def binder(name, launch, make, constants, fail, again):"
-    scope: dict[str, Any] = {"separate": separate, "explain_overflow": _explain_overflow}
+    makers = [f"make{number}" for number, target in enumerate(wiring.results) if target is None]
+    header = f"def binder(op, launch, constants, explain, {', '.join(makers)}):"
+    scope: dict[str, Any] = {"separate": separate, "fail": fail, "again": _again}
+    scope["explain_overflow"] = _explain_overflow
     source = f"{header}\n    def run({parameters}):\n{body}    return run"
     exec(compile(source, "<rushlight plan>", "exec"), scope)
     return cast(Callable[..., Plan], scope["binder"])

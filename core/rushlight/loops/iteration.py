@@ -12,7 +12,10 @@ from rushlight.tensors.tensor import Tensor
 
 def result_order(shape: Shape, operands: Sequence[TensorImpl]) -> Sequence[int] | None:
     """The layout of a pointwise result, which follows its operands'; None if contiguous."""
-    if all(impl.is_contiguous for impl in operands):
+    for impl in operands:
+        if not impl.is_contiguous:
+            break
+    else:
         return None
     return memory_order(shape, [broadcast_strides(x.shape, x.strides, shape) for x in operands])
 
@@ -23,6 +26,22 @@ def position_strides(shape: Shape, dims: Shape | None) -> Shape:
         return dense_strides(shape)
     steps = dense_strides(tuple([size if dim in dims else 1 for dim, size in enumerate(shape)]))
     return tuple([step if dim in dims else 0 for dim, step in enumerate(steps)])
+
+
+def geometry_of(
+    shape: Shape, swept: Shape | None, operands: Sequence[TensorImpl], positions: int
+) -> Geometry:
+    """The geometry of a launch over ``shape``, to which its arrays broadcast."""
+    if swept is None and (count := operands[0].numel) > 1:
+        for impl in operands:
+            if not impl.is_contiguous or impl.shape != shape:
+                break
+        else:  # the usual case, in a tenth of the time
+            return Geometry((count,), (), ((1,),) * (len(operands) + positions))
+    steps = [broadcast_strides(x.shape, x.strides, shape) for x in operands]
+    if positions:
+        steps += [position_strides(shape, swept)] * positions
+    return plan_geometry(shape, swept, steps)
 
 
 def plan_geometry(shape: Shape, swept: Shape | None, strides: Sequence[Shape]) -> Geometry:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from rushlight.graph.graph import Graph, Node
 from rushlight.loops.fusion import Dataflow
-from rushlight.loops.ir import Kernel, Value
+from rushlight.loops.ir import Array, Kernel, Value
 from rushlight.tensors.dtypes import int64
 
 #: The primitives that combine along a row, each with its instruction and how it combines.
@@ -31,6 +32,10 @@ class Lowered:
     inputs: tuple[str, ...]  # placeholders' names
     scalars: tuple[str, ...]  # placeholders' names, or ROW_LENGTH
     errors: tuple[tuple[type[Exception], str], ...]  # for each bit of the status
+
+    @functools.cached_property
+    def results(self) -> tuple[Array, ...]:
+        return tuple([array for array in self.kernel.arrays if array.written])
 
 
 def is_swept(node: Node) -> bool:

@@ -10,17 +10,13 @@ from rushlight.autograd._derivative import Derivative
 from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator
-from rushlight.dispatch.schema import DYNAMIC
 from rushlight.tensors.impl import TensorImpl
-from rushlight.tensors.strides import Shape
+from rushlight.tensors.placement import Layout as Layout
+from rushlight.tensors.placement import Placement
 from rushlight.tensors.tensor import Tensor, assemble
 
 Declare = Callable[[Callable[..., Any]], Operator]
-Layout = tuple[
-    Shape, Shape, int
-]  # a view's shape and strides, and how far it starts from its source
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_RECENT_VIEWS = 64
 
 #: The overloads behind each name of ``rushlight``, and of ``Tensor``; and functions written out.
 functions: dict[str, list[Operator]] = {}
@@ -155,24 +151,9 @@ def view_operator(schema: str, **options: Any) -> Declare:
 def _plan_view(
     op: Operator, rule: Callable[..., Any], backend: Backend, args: tuple[Any, ...]
 ) -> Plan:
-    dtype, device, keys = args[0].dtype, args[0].device, backend.keys
-    if any(parameter.type in DYNAMIC for parameter in op.schema.arguments):
-        # An index is not in the plan's key, or a loop over rows would make a plan for each.
-        recent: dict[tuple[Any, ...], tuple[TensorImpl, int]] = {}
-
-        def run_dynamic(self: Tensor, *rest: Any) -> Tensor:
-            found = recent.get(rest)
-            if found is None:
-                if len(recent) >= _RECENT_VIEWS:
-                    recent.clear()
-                shape, strides, skip = rule(self, *rest)
-                found = recent[rest] = TensorImpl.of(shape, strides, dtype, device, keys), skip
-            impl, skip = found
-            return assemble(impl, self._storage, self._offset + skip, self._counter)
-
-        return run_dynamic
-    layouts = rule(*args)
-    if isinstance(layouts, list):
+    dtype, device, keys = args[0]._impl.dtype, args[0]._impl.device, backend.keys
+    if op.schema.returns[0].is_list:
+        layouts = rule(*args)
         parts = [(TensorImpl.of(n, step, dtype, device, keys), skip) for n, step, skip in layouts]
         return lambda self, *rest: tuple(
             [
@@ -180,5 +161,4 @@ def _plan_view(
                 for impl, skip in parts
             ]
         )
-    impl, skip = TensorImpl.of(layouts[0], layouts[1], dtype, device, keys), layouts[2]
-    return lambda self, *rest: assemble(impl, self._storage, self._offset + skip, self._counter)
+    return Placement(rule, keys, None if op.schema.is_dynamic else args).view

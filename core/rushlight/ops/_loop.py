@@ -42,6 +42,20 @@ class Call(NamedTuple):
     dims: Shape | None  # those that make up a row, unless the operator is pointwise
 
 
+class Form(NamedTuple):
+    """What calls share if they differ only in sizes and strides. It takes longest to work out."""
+
+    common: dtypes.dtype
+    device: device
+    lowered: lowering.Lowered
+    wiring: binding.Wiring
+    explain: binding.Explain
+
+
+_forms: dict[tuple[Any, ...], Form] = {}
+_FORM_LIMIT = 4096
+
+
 class _Operand(NamedTuple):
     """All that a trace may depend on of a tensor or a scalar."""
 
@@ -93,6 +107,10 @@ class Loop:
         return common
 
     def analyse(self, args: Sequence[Any]) -> Call:
+        space = self._space(args)
+        return Call(self.common_dtype(args), device_of(self.op, tuple(args)), *space)
+
+    def _space(self, args: Sequence[Any]) -> tuple[Shape, Shape | None]:
         name = self.op.name
         if self.check is not None:
             self.check(*args)
@@ -106,7 +124,7 @@ class Loop:
             dims = tuple(sorted(strides.wrap_dims(name, given or (), len(shape))))
             if not shape or (self.reduces and not dims):
                 dims = tuple(range(len(shape)))
-        return Call(self.common_dtype(args), device_of(self.op, tuple(args)), shape, dims)
+        return shape, dims
 
     # Running the body
 
@@ -176,7 +194,7 @@ class Loop:
         signature: list[Any] = []
         for parameter, value in zip(self.op.schema.arguments, args, strict=True):
             if isinstance(value, Tensor):
-                shape = (2, 3) if _varies_along_row(value._impl.shape, call) else (2, 1)
+                shape = (2, 3) if varies_along_row(value._impl.shape, *call[2:]) else (2, 1)
                 value = _Operand(value._impl.dtype, shape)
             elif parameter.name == self.along:
                 value = (1,)
@@ -186,11 +204,44 @@ class Loop:
         default = dtypes.get_default_dtype()
         return _trace(self, tuple(signature), call.common, call.device, extras, default)
 
+    def form(self, args: Sequence[Any], extras: frozenset[str]) -> tuple[Call, Form]:
+        """``extras`` are the optional primitives that the kernel may use."""
+        shape, dims = self._space(args)
+        key: list[Any] = [self, extras, dtypes.get_default_dtype()]
+        for parameter, value in zip(self.op.schema.arguments, args, strict=True):
+            if isinstance(value, Tensor):
+                impl = value._impl
+                varies = dims is None or varies_along_row(impl.shape, shape, dims)
+                key += impl.dtype, impl.device, not impl.shape, varies
+            elif parameter.type == "Tensor" or parameter.type in DYNAMIC:
+                key += value.__class__, value is parameter.default
+            elif parameter.name != self.along:
+                key.append(value)
+        if (form := _forms.get(tuple(key))) is None:
+            if len(_forms) >= _FORM_LIMIT:
+                _forms.clear()
+            form = _forms[tuple(key)] = self._new_form(args, extras)
+        return Call(form.common, form.device, shape, dims), form
+
+    def _new_form(self, args: Sequence[Any], extras: frozenset[str]) -> Form:
+        call, schema = self.analyse(args), self.op.schema
+        lowered = self._lowered(args, call, extras)
+        inputs = tuple([schema.positions[each] for each in lowered.inputs])
+        scalars = tuple([schema.positions.get(each) for each in lowered.scalars])
+        results = schema.written or (None,) * len(lowered.results)
+        wiring = binding.Wiring(len(args), results, inputs, scalars)
+
+        def explain(status: int, *args: Any) -> Exception:
+            kind, message = lowered.errors[(status & -status).bit_length() - 1]
+            return kind(f"{schema.name}: {message}")
+
+        return Form(call.common, call.device, lowered, wiring, explain)
+
     def _results(
         self, args: Sequence[Any], call: Call, lowered: lowering.Lowered
     ) -> list[TensorImpl]:
         """The results' descriptions, with any reduced dimensions kept."""
-        arrays = [array for array in lowered.kernel.arrays if array.written]
+        arrays = lowered.results
         if call.dims is None:
             order = iteration.result_order(call.shape, [x._impl for x in tensors_in(args)])
             return [TensorImpl.dense(call.shape, a.dtype, call.device, order) for a in arrays]
@@ -208,16 +259,16 @@ class Loop:
         return [TensorImpl.dense(shape, result.dtype, call.device) for result in results]
 
     def describe(self, *args: Any) -> Any:
-        call = self.analyse(args)
-        results = self._results(args, call, self._lowered(args, call, frozenset()))
+        call, form = self.form(args, frozenset())
+        results = self._results(args, call, form.lowered)
         returned = self._returned(args, call, results)
         return returned[0] if len(returned) == 1 else tuple(returned)
 
     # Planning it
 
     def plan(self, backend: Backend, args: tuple[Any, ...]) -> Plan:
-        call, name, written = self.analyse(args), self.op.name, self.op.schema.written
-        lowered = self._lowered(args, call, getattr(backend.renderer, "extras", frozenset()))
+        call, form = self.form(args, getattr(backend.renderer, "extras", frozenset()))
+        name, written = self.op.name, self.op.schema.written
         if written:
             results = [args[position]._impl for position in written]
             for result in results:
@@ -226,30 +277,20 @@ class Loop:
                 )
                 iteration.check_distinct_elements(name, result)
         else:
-            results = self._results(args, call, lowered)
+            results = self._results(args, call, form.lowered)
         for result in results:  # before a renderer meets it
             backend.require(result.dtype)
         returned = [] if written else self._returned(args, call, results)
         if backend.renderer is None:
             return below_layers(self._unfused(call, results, returned))
-        positions = self.op.schema.positions
-        inputs = tuple([positions[each] for each in lowered.inputs])
-        scalars = tuple([positions.get(each) for each in lowered.scalars])
-        wiring = binding.Wiring(len(args), written or (None,) * len(results), inputs, scalars)
         launch: Launch = binding.nothing
-        if any(result.numel for result in results):
-            operands = [*results, *[args[position]._impl for position in inputs]]
-            steps = [strides.broadcast_strides(x.shape, x.strides, call.shape) for x in operands]
-            steps += [iteration.position_strides(call.shape, call.dims)] * lowered.kernel.positions
-            geometry = iteration.plan_geometry(call.shape, call.dims, steps)
-            launch = splitting.render(backend.renderer, lowered.kernel, geometry, call.device)
-
-        def explain(status: int, *args: Any) -> Exception:
-            kind, message = lowered.errors[(status & -status).bit_length() - 1]
-            return kind(f"{name}: {message}")
-
-        length = math.prod([call.shape[dim] for dim in call.dims or ()])
-        return binding.bind(self.op, launch, wiring, returned, (length,), explain)
+        if results[0].numel or any(result.numel for result in results):
+            kernel = form.lowered.kernel
+            operands = results + [args[position]._impl for position in form.wiring.inputs]
+            geometry = iteration.geometry_of(call.shape, call.dims, operands, kernel.positions)
+            launch = splitting.render(backend.renderer, kernel, geometry, call.device)
+        length = math.prod([call.shape[dim] for dim in call.dims]) if call.dims else 1
+        return binding.bind(self.op, launch, form.wiring, returned, (length,), form.explain)
 
     def _natural(self, call: Call) -> dtypes.dtype:
         """The dtype that an in-place form must be able to store."""
@@ -287,11 +328,11 @@ def _convert(tensor: Tensor, dtype: dtypes.dtype) -> Tensor:
     return tensor if tensor._impl.dtype is dtype else tensor._convert(dtype)
 
 
-def _varies_along_row(shape: Shape, call: Call) -> bool:
-    if call.dims is None or all(call.shape[dim] == 1 for dim in call.dims):
+def varies_along_row(shape: Shape, whole: Shape, dims: Shape | None) -> bool:
+    if dims is None or shape == whole or all(whole[dim] == 1 for dim in dims):
         return True
-    added = len(call.shape) - len(shape)
-    return any(dim >= added and shape[dim - added] != 1 for dim in call.dims)
+    added = len(whole) - len(shape)
+    return any(dim >= added and shape[dim - added] != 1 for dim in dims)
 
 
 @functools.lru_cache(maxsize=4096)

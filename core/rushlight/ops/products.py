@@ -18,13 +18,13 @@ from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor
 
 
-def check_dtypes(name: str, *operands: Tensor | None) -> None:
-    found = list(dict.fromkeys([x._impl.dtype for x in operands if x is not None]))
-    if len(found) > 1:
-        raise RuntimeError(
-            f"{name}: the operands must have one dtype, got {found[0]} and {found[1]}"
-        )
-    if found[0] is dtypes.bool_:
+def check_dtypes(name: str, first: Tensor, *others: Tensor | None) -> None:
+    for other in others:
+        if other is not None and other._impl.dtype is not first._impl.dtype:
+            raise RuntimeError(
+                f"{name}: the operands must have one dtype, got {first.dtype} and {other.dtype}"
+            )
+    if first._impl.dtype is dtypes.bool_:
         raise NotImplementedError(f"{name}: not implemented for torch.bool")
 
 

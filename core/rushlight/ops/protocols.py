@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rushlight.dispatch.operator import operators
-from rushlight.dispatch.schema import ArgumentError
 from rushlight.ops._forms import LazyMethod
 from rushlight.tensors import dtypes, host
 from rushlight.tensors.tensor import Tensor, method
@@ -36,21 +35,8 @@ _COMMUTATIVE = ("add", "mul")  # reflected, they keep the tensor first, as its g
 
 
 def _binary(name: str, swap: bool) -> Callable[..., Any]:
-    entry = operators[f"aten.{name}"].entry
-
-    def direct(self: Tensor, other: Any) -> Any:
-        try:
-            return entry(self, other)
-        except ArgumentError:
-            return NotImplemented
-
-    def reflected(self: Tensor, other: Any) -> Any:
-        try:
-            return entry(other, self)
-        except ArgumentError:
-            return NotImplemented
-
-    return reflected if swap else direct
+    entry = operators[f"aten.{name}"].declining_entry()
+    return (lambda self, other: entry(other, self)) if swap else entry
 
 
 for _symbol, _name in _ARITHMETIC.items():

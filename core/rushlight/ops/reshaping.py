@@ -112,7 +112,9 @@ view_dtype.kernels[AUTOGRAD] = view_dtype.kernels[AD_INPLACE_OR_VIEW] = redispat
 
 def _view_method(self: Tensor, *shape: Any, size: Any = None, dtype: Any = None) -> Tensor:
     """The same elements with another shape, where one size may be -1; or bytes as another dtype."""
-    if len(shape) == 1 and size is dtype is None:
+    if shape and size is dtype is None:
+        if len(shape) > 1:
+            return views.view.call(self, shape)
         if isinstance(shape[0], (tuple, list)):
             return views.view.call(self, shape[0])
         if shape[0].__class__ is dtypes.dtype:

@@ -160,9 +160,9 @@ def _index_tensor(data: Any, x: Tensor) -> Tensor:
     return made.long() if is_narrow or (made.is_floating_point() and not made.numel()) else made
 
 
-def _items(subscript: Any) -> tuple[Any, ...]:
+def _items(subscript: list[Any]) -> tuple[Any, ...]:
     """As in old NumPy, a short list of anything but numbers stands for a tuple."""
-    if isinstance(subscript, list) and len(subscript) <= _LONGEST_LIST_AS_TUPLE:
+    if len(subscript) <= _LONGEST_LIST_AS_TUPLE:
         nested = Tensor, np.ndarray, Sequence, slice, type(...), type(None)
         if any(isinstance(item, nested) for item in subscript):
             message = "a list as a multidimensional index is deprecated; write x[tuple(items)]"
@@ -172,9 +172,7 @@ def _items(subscript: Any) -> tuple[Any, ...]:
 
 
 def _canonical(item: Any, x: Tensor) -> Any:
-    """One of int, slice, None, Ellipsis, or a tensor that is a mask or has dimensions."""
-    if item is None or item is ... or item.__class__ is slice:
-        return item
+    """An int, or a tensor that is a mask or has dimensions."""
     if isinstance(item, (bool, np.bool_, list, tuple, range, np.ndarray)):
         item = _index_tensor(item, x)
     if isinstance(item, Tensor):
@@ -192,9 +190,24 @@ def _canonical(item: Any, x: Tensor) -> Any:
 
 
 def _consumed(item: Any) -> int:
-    if isinstance(item, Tensor) and item.dtype is dtypes.bool_:
-        return item.ndim
-    return item is not None and item is not ...
+    return item.ndim if isinstance(item, Tensor) and item.dtype is dtypes.bool_ else 1
+
+
+def _canonical_items(items: tuple[Any, ...], x: Tensor) -> tuple[tuple[Any, ...], int]:
+    """The items in canonical form, and how many dimensions they leave out."""
+    listed, spare, has_ellipsis = [], len(x._impl.shape), False
+    for item in items:
+        if item is ...:
+            if has_ellipsis:
+                raise IndexError("an index can have only one ellipsis")
+            has_ellipsis = True
+        elif type(item) is int or type(item) is slice:
+            spare -= 1
+        elif item is not None:
+            item = _canonical(item, x)
+            spare -= _consumed(item)
+        listed.append(item)
+    return tuple(listed), spare
 
 
 def _resolve(x: Tensor, subscript: Any) -> tuple[Tensor, Indices]:
@@ -202,27 +215,26 @@ def _resolve(x: Tensor, subscript: Any) -> tuple[Tensor, Indices]:
 
     A mask is listed at the first dimension that it covers.
     """
-    items = subscript if isinstance(subscript, tuple) else _items(subscript)
+    if isinstance(subscript, tuple):
+        items = subscript
+    else:
+        items = _items(subscript) if isinstance(subscript, list) else (subscript,)
     spare = len(x._impl.shape) - len(items)
     for item in items:
-        if item.__class__ is not int and item.__class__ is not slice:
-            items = tuple([_canonical(each, x) for each in items])
-            spare = x.ndim - sum(map(_consumed, items))
-            if sum(each is ... for each in items) > 1:
-                raise IndexError("an index can have only one ellipsis")
+        if type(item) is not int and type(item) is not slice:
+            items, spare = _canonical_items(items, x)
             break
     if spare < 0:
         raise IndexError(f"too many indices for a tensor of shape {x._impl.shape}")
     dim = 0
     indices: list[Tensor | None] = []
     for item in items:
-        if item.__class__ is int:
+        if type(item) is int:
             x = views.select.call(x, dim, item)
-        elif item.__class__ is slice:
-            if item.start is not None or item.stop is not None or item.step is not None:
-                x = views.slice.call(
-                    x, dim, item.start, item.stop, 1 if item.step is None else item.step
-                )
+        elif type(item) is slice:
+            start, stop, step = item.start, item.stop, item.step
+            if stop is not None or start is not None or step is not None:
+                x = views.slice.call(x, dim, start, stop, 1 if step is None else step)
             dim += 1
         elif item is None:
             x, dim = x.unsqueeze(dim), dim + 1
@@ -262,6 +274,8 @@ def _only_mask(view: Tensor, indices: Indices) -> Tensor | None:
 
 @method
 def __getitem__(self: Tensor, subscript: Any) -> Tensor:
+    if subscript.__class__ is int and self._impl.shape:
+        return views.select.call(self, 0, subscript)
     view, indices = _resolve(self, subscript)
     if indices:
         return index.call(view, _without_masks(indices))

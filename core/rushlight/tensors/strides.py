@@ -77,6 +77,8 @@ def format_order(name: str, rank: int, format: memory_format) -> Sequence[int]:
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
     """Strides that leave no gaps, with the dimensions in ``order`` from outermost to innermost."""
+    if order is None and len(shape) <= 2:
+        return (shape[1] or 1, 1) if len(shape) == 2 else (1,) * len(shape)
     strides, step = [0] * len(shape), 1
     for dim in reversed(range(len(shape)) if order is None else order):
         strides[dim] = step

@@ -223,7 +223,7 @@ def allocator(impl: TensorImpl) -> Callable[[], Tensor]:
     device, nbytes = impl.device, impl.span * impl.dtype.itemsize
     owner = device_types[device._type]
     owner.require(impl.dtype)
-    if nbytes >= 1 << 63 or max(impl.shape + impl.strides, default=0) >= 1 << 63:
+    if max(nbytes, 0, *impl.shape, *impl.strides) >= 1 << 63:
         raise RuntimeError(f"the size of a tensor of shape {impl.shape} overflows 64 bits")
     allocate = owner.runtime.allocator(nbytes, device._index or 0)
 

@@ -16,6 +16,7 @@ _WORK_PER_TASK = 40_000
 _LONG_WORK = 1_000_000  # beyond this, other Python threads may run meanwhile
 _TASKS_PER_THREAD = 4  # so that a thread that is held up leaves work for the others
 _FEW = 4  # too few elements to be worth a vector
+_PATTERNS, _GENERAL = {0: Pattern.ZERO, 1: Pattern.UNIT}, Pattern.GENERAL
 
 
 class _Traits(NamedTuple):
@@ -63,10 +64,7 @@ def choose_variant(
     if geometry.swept and not lanes_sweep:
         # Going down columns, take whole cache lines of each row.
         width = 1 if size < _FEW else 2 * width
-    patterns = [
-        Pattern.UNIT if size == 1 else Pattern(min(strides[dim], Pattern.GENERAL))
-        for strides in geometry.strides
-    ]
+    patterns = [_PATTERNS.get(1 if size == 1 else x[dim], _GENERAL) for x in geometry.strides]
     return nest.Variant(
         len(geometry.parallel), len(geometry.swept), width, lanes_sweep, tuple(patterns)
     )
