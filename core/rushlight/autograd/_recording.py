@@ -23,7 +23,7 @@ _new = object.__new__
 def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     derivative = op.derivative
     if is_composite_view(op):
-        return op.decomposition  # type: ignore[return-value]
+        return op.parts(args)
     if derivative is None:
         return _decomposing(op, keys)
     below = redispatch(op, keys, args)
@@ -70,12 +70,15 @@ def _differentiating(op: Operator, below: Plan, args: tuple[Any, ...]) -> Plan:
 def _decomposing(op: Operator, keys: DispatchKeySet) -> Plan:
     """With no derivative, an operator is differentiated through its parts, or else stays whole."""
     below: list[Plan] = []  # planned only if it is needed, since that may compile a kernel
+    parts: list[Plan] = []
 
     def run(*args: Any) -> Any:
         if _any_leads_on(args):
             if op.decomposition is None:
                 raise RuntimeError(f"{op.qualified_name} has no derivative; use it under no_grad")
-            return op.decomposition(*args)
+            if not parts:
+                parts.append(op.parts(args))
+            return parts[0](*args)
         for position in op.schema.written:
             for tensor in tensors_in((args[position],)):
                 check_writable(op.name, tensor, recording=False)

@@ -42,7 +42,7 @@ AD_INPLACE_OR_VIEW.falls_through = lambda op, _: not (op.schema.written or op.sc
 @AD_INPLACE_OR_VIEW.handler
 def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     if is_composite_view(op):
-        return op.decomposition  # type: ignore[return-value]
+        return op.parts(args)
     below = redispatch(op, keys, args)
     if op.schema.written:
         return _counting(below, op.schema.written)

@@ -94,9 +94,9 @@ class Backend(DeviceType):
 
 
 def _decompose(op: Operator, args: tuple[Any, ...]) -> Plan | None:
-    if op.shape_rule is not None:
+    if op.shape_rule is not None and op.staging is None:
         op.shape_rule(*args)  # the decomposition leaves the checks to it
-    return None if op.decomposition is None else below_layers(op.decomposition)
+    return below_layers(op.parts(args))
 
 
 def _kernels(loaded: DeviceType) -> dict[str, KernelPlanner]:

@@ -50,6 +50,8 @@ class Operator(Unique):
     shape_rule: Callable[..., Any] | None = None
     #: The same computation in other operators.
     decomposition: Callable[..., Any] | None = None
+    #: From example arguments to the decomposition, with all done that it need not do each time.
+    staging: Callable[..., Plan] | None = None
     #: The core's own planner for any device: ``(backend, args)`` to a plan, or to None.
     generic: Callable[..., Plan | None] | None = None
     #: Checks values that a device's kernel may then trust, such as indices, on every call.
@@ -119,6 +121,11 @@ class Operator(Unique):
             )
             self.call.__doc__ = self.__doc__
         return self.call
+
+    def parts(self, args: Sequence[Any]) -> Plan:
+        """The decomposition, for arguments like these."""
+        assert self.decomposition is not None
+        return self.decomposition if self.staging is None else self.staging(*args)
 
     def declining_entry(self) -> Callable[..., Any]:
         """The entry for a Python operator: it gives NotImplemented for arguments of other types."""
@@ -197,7 +204,9 @@ class Operator(Unique):
         generation = cache.generation
         plan = redispatch(self, keys_of(args), args)
         if cache.enabled and generation == cache.generation and self._keyed is not None:
-            weight = 1 + (max([len(x) for x in args if type(x) is tuple]) // 4 if tuple in kinds else 0)
+            weight = 1 + (
+                max([len(x) for x in args if type(x) is tuple]) // 4 if tuple in kinds else 0
+            )
             key, stored = self._keyed(plan, *args)
             self.table.store(key, stored, weight)
         return plan(*args)

@@ -143,7 +143,9 @@ def overridable(function: _Function, positional: Callable[..., Any] | None = Non
         if _entered and _in_mode():
             return handle_torch_function(public, given, *args, **kwargs)
         for value in given:
-            if value.__class__ not in ORDINARY:
+            if (kind := type(value)) not in ORDINARY:
+                if (kind is tuple or kind is list) and ORDINARY.issuperset(map(type, value)):
+                    continue
                 if has_torch_function(given):
                     return handle_torch_function(public, given, *args, **kwargs)
                 break

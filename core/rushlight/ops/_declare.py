@@ -91,6 +91,21 @@ def composite(
     return decorate
 
 
+def staged(schema: str, **options: Any) -> Declare:
+    """A composite in two stages, for those that are called most.
+
+    The body runs once for each plan, and so may read only what a planner may. It makes the checks
+    and choices, and returns a function of the same arguments that calls the operators.
+    """
+
+    def decorate(body: Callable[..., Plan]) -> Operator:
+        op = declare(schema, body.__doc__, **options)
+        op.staging, op.decomposition = body, lambda *args: body(*args)(*args)
+        return op
+
+    return decorate
+
+
 def in_place_form(op: Operator, variants: str | None = None) -> Operator:
     """Declare ``op_``, which stores the result in ``self``, and shares the derivative."""
     doc = f"The in-place form of ``{op.name}``."

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from rushlight.autograd._derivative import Derivative
-from rushlight.ops._declare import composite, synonyms
+from rushlight.dispatch.keys import Plan
+from rushlight.ops._declare import composite, staged, synonyms
 from rushlight.ops.arithmetic import where
+from rushlight.ops.conversion import copy_
 from rushlight.ops.creation import arange, arange_between
-from rushlight.ops.views import split_with_sizes
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
-from rushlight.tensors.tensor import Tensor, allocator
+from rushlight.tensors.tensor import Tensor, allocator, assemble
 
 _SKIPPED = (0,)  # the shape of an empty list, which may be joined to anything
 
@@ -59,19 +60,28 @@ def _cat_backward(grad: Tensor, tensors_impl: list[TensorImpl], dim: int) -> lis
     ]
 
 
-@composite(
-    "cat(Tensor[] tensors, int dim=0) -> Tensor",
-    shape=_cat_shape,
-    derivative=Derivative(tensors=_cat_backward),
-)
-def cat(tensors: tuple[Tensor, ...], dim: int) -> Tensor:
+@staged("cat(Tensor[] tensors, int dim=0) -> Tensor", derivative=Derivative(tensors=_cat_backward))
+def cat(tensors: tuple[Tensor, ...], dim: int) -> Plan:
     """Join tensors along one of their dimensions."""
-    result = allocator(_cat_shape(tensors, dim))()
-    if parts := [tensor for tensor in tensors if tensor._impl.shape != _SKIPPED]:
-        places = split_with_sizes.call(result, [part._impl.shape[dim] for part in parts], dim)
-        for place, part in zip(places, parts, strict=True):
-            place.copy_(part)
-    return result
+    whole, start, places = _cat_shape(tensors, dim), 0, []
+    for number, part in enumerate(tensors):
+        if part._impl.numel:
+            shape = part._impl.shape
+            impl = TensorImpl.of(shape, whole.strides, whole.dtype, whole.device, whole.keys)
+            places.append((number, impl, start * whole.strides[dim]))
+            start += shape[dim]
+    make = allocator(whole)
+
+    def run(tensors: tuple[Tensor, ...], dim: int) -> Tensor:
+        result = make()
+        for number, impl, offset in places:
+            copy_.call(assemble(impl, result._storage, offset), tensors[number])
+        return result
+
+    return run
+
+
+cat.shape_rule = _cat_shape
 
 
 @composite("stack(Tensor[] tensors, int dim=0) -> Tensor")

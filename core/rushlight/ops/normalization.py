@@ -6,8 +6,9 @@ import math
 
 from rushlight.autograd._derivative import Derivative
 from rushlight.autograd.grad_mode import is_grad_enabled
+from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator
-from rushlight.ops._declare import composite
+from rushlight.ops._declare import composite, staged
 from rushlight.ops._families import pointwise, rowwise
 from rushlight.ops._promotion import FLOATING
 from rushlight.tensors import dtypes
@@ -130,17 +131,17 @@ def _last_dims(name: str, input: Tensor, normalized_shape: Shape) -> Shape:
     return tuple(range(len(shape) - count, len(shape)))
 
 
-@composite(
+@staged(
     "layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None,"
     " float eps=1e-05) -> Tensor"
 )
 def layer_norm(
     input: Tensor, normalized_shape: Shape, weight: Tensor | None, bias: Tensor | None, eps: float
-) -> Tensor:
+) -> Plan:
     """Bring the last dimensions to mean 0 and variance 1, then scale and shift them."""
     dims = _last_dims("layer_norm", input, normalized_shape)
     _check_parameters("layer_norm", input, normalized_shape, weight=weight, bias=bias)
-    return _layer_norm.call(input, weight, bias, dims, eps)[0]
+    return lambda x, shape, weight, bias, eps: _layer_norm.call(x, weight, bias, dims, eps)[0]
 
 
 def _inverse_rms(x: Tensor, dim: Shape, eps: Tensor) -> Tensor:

@@ -6,9 +6,10 @@ import math
 from collections.abc import Callable
 
 from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator
 from rushlight.ops import prims
-from rushlight.ops._declare import composite, synonyms
+from rushlight.ops._declare import composite, in_place_form, staged, synonyms
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import common_dtype, fit
 from rushlight.ops.arithmetic import where
@@ -81,25 +82,28 @@ def _as_rows(x: Tensor) -> Tensor:
     return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
 
 
-@composite("matmul(Tensor self, Tensor other) -> Tensor")
-def matmul(self: Tensor, other: Tensor) -> Tensor:
+@staged("matmul(Tensor self, Tensor other) -> Tensor")
+def matmul(self: Tensor, other: Tensor) -> Plan:
     """The matrix product, with batches broadcast. A vector counts as a row or a column."""
     left, right = self._impl.shape, other._impl.shape
     if not left or not right:
         raise _mismatch("matmul", self, other, "neither may be 0-dim")
     _check_inner("matmul", self, other, left[-1], right[-min(2, len(right))])
     check_dtypes("matmul", self, other)
+    if len(left) == len(right) == 2:
+        return mm.entry
     if len(right) == 1:
-        return mm.call(_as_rows(self), other.unsqueeze(1)).view(left[:-1])
+        return lambda x, y: mm.call(_as_rows(x), y.unsqueeze(1)).view(left[:-1])
     if len(right) == 2:
-        product = mm.call(_as_rows(self), other)
-        return product if len(left) == 2 else product.view(*left[:-1], right[1])
+        shape = (*left[:-1], right[1])
+        return lambda x, y: mm.call(_as_rows(x), y).view(shape)
     if len(left) == 1:
-        return matmul(self.unsqueeze(0), other).squeeze(-2)
-    if left[:-2] != right[:-2]:
-        batch = strides.broadcast("matmul", [left[:-2], right[:-2]])
-        self, other = self.expand(batch + left[-2:]), other.expand(batch + right[-2:])
-    return _matrix_product.call(self, other)
+        return lambda x, y: matmul(x.unsqueeze(0), y).squeeze(-2)
+    if left[:-2] == right[:-2]:
+        return _matrix_product.entry
+    batch = strides.broadcast("matmul", [left[:-2], right[:-2]])
+    left, right = batch + left[-2:], batch + right[-2:]
+    return lambda x, y: _matrix_product.call(x.expand(left), y.expand(right))
 
 
 @composite("dot(Tensor self, Tensor tensor) -> Tensor")
@@ -190,18 +194,24 @@ def _add_product(
 def _accumulating(
     name: str, left: str, right: str, what: str, multiply: Callable[[Tensor, Tensor], Tensor]
 ) -> None:
-    def body(self: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
-        check_dtypes(name, self, x, y)
-        is_layer = multiply is mm and x.ndim == y.ndim == 2 and self._impl.shape == y.shape[1:]
-        if is_layer and beta == alpha == 1 and x.shape[1] == y.shape[0]:
-            return linear.call(x, y.t(), self)  # which a device may do in one kernel
+    def general(self: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
         wide = dtypes.widened(self.dtype)
         return _add_product(name, self, multiply(x.to(wide), y.to(wide)), beta, alpha, self.dtype)
+
+    def layer(self: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
+        if beta == alpha == 1:
+            return linear.call(x, y.t(), self)  # which a device may do in one kernel
+        return general(self, x, y, beta, alpha)
+
+    def body(self: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Plan:
+        check_dtypes(name, self, x, y)
+        is_layer = multiply is mm and x.ndim == y.ndim == 2 and self._impl.shape == y.shape[1:]
+        return layer if is_layer and x.shape[1] == y.shape[0] else general
 
     body.__doc__ = f"``beta * self`` plus ``alpha`` times {what}. A zero ``beta`` hides NaN too."
     operands = f"Tensor self, Tensor {left}, Tensor {right}"
     schema = f"{name}({operands}, *, Scalar beta=1, Scalar alpha=1) -> Tensor"
-    composite(schema, in_place=True)(body)
+    in_place_form(staged(schema)(body))
 
 
 def _summed_products(left: Tensor, right: Tensor) -> Tensor:

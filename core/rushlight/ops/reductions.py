@@ -9,8 +9,9 @@ from typing import Any
 
 from rushlight import return_types
 from rushlight.autograd._derivative import CONSTANT, Derivative
+from rushlight.dispatch.keys import Plan
 from rushlight.ops import prims
-from rushlight.ops._declare import composite
+from rushlight.ops._declare import composite, staged
 from rushlight.ops._families import reduction, rowwise
 from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, INT_TO_LONG, NONE, NUMERIC
 from rushlight.ops.arithmetic import where
@@ -388,18 +389,18 @@ def cumsum(self: Tensor, dim: Shape) -> Tensor:
     return prims.cumsum(self, dim)
 
 
-@composite("sum_to_size(Tensor(a) self, int[] size) -> Tensor(a)", variants="method")
-def sum_to_size(self: Tensor, size: Shape) -> Tensor:
+@staged("sum_to_size(Tensor(a) self, int[] size) -> Tensor(a)", variants="method")
+def sum_to_size(self: Tensor, size: Shape) -> Plan:
     """Undo broadcasting: sum the dimensions that a tensor of this size would be expanded in."""
     shape = self._impl.shape
     if not size:
-        return sum.call(self)
+        return lambda self, size: sum.call(self)
     if shape == size:
-        return self
+        return lambda self, size: self
     added = len(shape) - len(size)
     if added < 0 or builtins.any(n not in (1, shape[d]) for d, n in enumerate(size, added)):
         raise RuntimeError(f"sum_to_size: size {size} does not broadcast to {shape}")
-    if shape[added:] == size:
-        return sum.call(self, tuple(range(added)))
     dims = (*range(added), *[d for d, n in enumerate(size, added) if n != shape[d]])
-    return sum.call(self, dims, True).view(size)
+    if shape[added:] == size:
+        return lambda self, size: sum.call(self, dims)
+    return lambda self, size: sum.call(self, dims, True).view(size)

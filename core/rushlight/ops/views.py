@@ -13,7 +13,15 @@ from rushlight.autograd.grad_mode import is_grad_enabled
 from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, AUTOGRAD, Plan
 from rushlight.dispatch.operator import Operator, operators, redispatch
-from rushlight.ops._declare import Layout, composite, function, planned, synonyms, view_operator
+from rushlight.ops._declare import (
+    Layout,
+    composite,
+    function,
+    planned,
+    staged,
+    synonyms,
+    view_operator,
+)
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
@@ -120,15 +128,15 @@ def view(self: Tensor, size: Shape) -> Layout:
     return shape, steps, 0
 
 
-@composite("reshape(Tensor(a) self, int[] shape) -> Tensor(a)")
-def reshape(self: Tensor, shape: Shape) -> Tensor:
+@staged("reshape(Tensor(a) self, int[] shape) -> Tensor(a)")
+def reshape(self: Tensor, shape: Shape) -> Plan:
     """``view`` if the strides allow it, and else a copy with that shape."""
     impl = self._impl
     if not impl.is_contiguous:
         shape = strides.infer_shape("reshape", shape, impl.numel)
         if strides.view_strides(impl.shape, impl.strides, shape) is None:
-            self = self.contiguous()
-    return view.call(self, shape)
+            return lambda self, shape: view.call(self.contiguous(), shape)
+    return view.entry
 
 
 @composite("view_as(Tensor(a) self, Tensor other) -> Tensor(a)", variants="method")
@@ -434,9 +442,9 @@ def split_with_sizes(self: Tensor, split_sizes: Shape, dim: int) -> list[Layout]
 
 
 def split_dim(name: str, self: Tensor, dim: int) -> int:
-    if not self.ndim:
+    if not (rank := len(self._impl.shape)):
         raise RuntimeError(f"{name}: cannot split a 0-dim tensor")
-    return wrap_dim(name, dim, self.ndim)
+    return wrap_dim(name, dim, rank)
 
 
 @function
@@ -448,11 +456,15 @@ def split(tensor: Tensor, split_size_or_sections: Any, dim: int = 0) -> tuple[Te
     if not isinstance(sizes, (tuple, list)):
         if not hasattr(sizes, "__index__"):
             raise TypeError(f"split: expected a size or a list of sizes, got {sizes!r}")
-        total, sizes = tensor._impl.shape[split_dim("split", tensor, dim)], int(sizes)
-        if sizes < 0 or (sizes == 0 and total):
-            raise RuntimeError(f"split: cannot split {total} entries into parts of {sizes}")
-        sizes = [min(sizes, total - start) for start in range(0, total, sizes or 1)] or [0]
+        sizes = _even_sizes(tensor._impl.shape[split_dim("split", tensor, dim)], int(sizes))
     return tuple(split_with_sizes.call(tensor, sizes, dim))
+
+
+def _even_sizes(total: int, size: int) -> Shape:
+    if size < 0 or (size == 0 and total):
+        raise RuntimeError(f"split: cannot split {total} entries into parts of {size}")
+    count, rest = divmod(total, size or 1)
+    return (size,) * count + (rest,) * (rest > 0 or not total)
 
 
 def _split_method(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
