@@ -25,10 +25,12 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
 
 def are_deterministic_algorithms_enabled() -> bool:
+    """The ``mode`` that ``use_deterministic_algorithms`` was last given."""
     return _chosen.deterministic
 
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    """The ``warn_only`` that ``use_deterministic_algorithms`` was last given."""
     return _chosen.warn_only
 
 
@@ -41,6 +43,7 @@ def set_deterministic_debug_mode(debug_mode: int | str) -> None:
 
 
 def get_deterministic_debug_mode() -> int:
+    """0, 1 or 2, for "default", "warn" or "error"."""
     return 0 if not _chosen.deterministic else 1 if _chosen.warn_only else 2
 
 
@@ -54,6 +57,7 @@ def set_float32_matmul_precision(precision: str) -> None:
 
 
 def get_float32_matmul_precision() -> str:
+    """One of "highest", "high" and "medium"."""
     return _chosen.precision
 
 
@@ -70,4 +74,5 @@ def set_num_interop_threads(count: int, /) -> None:
 
 
 def get_num_interop_threads() -> int:
+    """The limit that ``set_num_interop_threads`` sets."""
     return _chosen.interop_threads
