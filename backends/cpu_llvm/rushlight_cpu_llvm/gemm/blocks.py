@@ -71,29 +71,30 @@ def each_block(
     with b.loop(first, last) as index:
         rest, column_block = index // grid.column_blocks, index % grid.column_blocks
         item, row_block = rest // grid.row_blocks, rest % grid.row_blocks
-        column, columns = _share(grid.n, column_unit, column_block, grid.column_blocks)
-        row, rows = _share(grid.m, row_unit, row_block, grid.row_blocks)
+        column, columns = share(grid.n, column_unit, column_block, grid.column_blocks)
+        row, rows = share(grid.m, row_unit, row_block, grid.row_blocks)
         out, left, right, bias = (
             Matrix(arrays[at] + offset, strides[2 * at], strides[2 * at + 1])
-            for at, offset in enumerate(_batch_offsets(item, dimensions, grid.batch_rank))
+            for at, offset in enumerate(batch_offsets(item, dimensions, grid.batch_rank, OPERANDS))
         )
         out, bias = out.moved(row, column), bias.moved(row, column)
         left, right = left.moved(row, 0), right.moved(0, column)
         yield Block(out, left, right, bias, grid.has_bias.ne(0), rows, columns, grid.k)
 
 
-def _share(size: Value, unit: int, part: Value, parts: Value) -> tuple[Value, Value]:
+def share(size: Value, unit: int, part: Value, parts: Value) -> tuple[Value, Value]:
     """The start and length of one of several parts, as even as whole units allow."""
     units = (size + (unit - 1)) // unit
     start, stop = (units * (part + end) // parts * unit for end in (0, 1))
     return start, size.builder.minimum(stop, size) - start
 
 
-def _batch_offsets(index: Value, dimensions: Pointer, rank: Value) -> list[Value]:
+def batch_offsets(index: Value, dimensions: Pointer, rank: Value, operands: int) -> list[Value]:
+    """Where an item of a batch starts in each operand. A dimension is a size and their strides."""
     b = index.builder
-    rest, offsets = Variable(index), [Variable(b.constant(0, I64)) for _ in range(OPERANDS)]
+    rest, offsets = Variable(index), [Variable(b.constant(0, I64)) for _ in range(operands)]
     with b.loop(0, rank) as number:
-        dimension = dimensions + number * (1 + OPERANDS)
+        dimension = dimensions + number * (1 + operands)
         size = dimension[0]
         position = rest.get() % size
         rest.set(rest.get() // size)

@@ -33,6 +33,13 @@ class Matrix(NamedTuple):
     def moved(self, row: Value | int, column: Value | int) -> Matrix:
         return self._replace(start=self.at(row, column))
 
+    def transposed(self) -> Matrix:
+        return Matrix(self.start, self.column_stride, self.row_stride)
+
+    def as_panels(self, width: int) -> Matrix:
+        """A matrix with contiguous rows, as panels that lie side by side."""
+        return self._replace(column_stride=self.row_stride.builder.constant(width, I64))
+
 
 def choose(condition: Value, yes: Pointer, no: Pointer) -> Pointer:
     return Pointer(condition.builder.select(condition, yes.address, no.address), no.element)

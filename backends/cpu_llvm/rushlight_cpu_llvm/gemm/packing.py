@@ -22,6 +22,12 @@ class Layout(enum.IntEnum):
     NOTHING = enum.auto()
 
 
+def layout_of(row_stride: int, column_stride: int) -> Layout:
+    if column_stride == 1:
+        return Layout.ROWS
+    return Layout.COLUMNS if row_stride == 1 else Layout.NOTHING
+
+
 def pack(
     panels: Matrix, source: Matrix, rows: Value, columns: Value, dtype: str, layout: Layout
 ) -> None:
@@ -83,6 +89,16 @@ def _join(parts: list[Value]) -> Value:
         return parts[0]
     left, right = _join(parts[: len(parts) // 2]), _join(parts[len(parts) // 2 :])
     return left.shuffle(list(range(2 * left.type.lanes)), right)
+
+
+def store_row(out: Pointer, sums: Pointer, columns: Value, dtype: str) -> None:
+    """The way back: round a run of sums to ``dtype``."""
+    b = columns.builder
+    lanes = sum_vector(dtype, b.target).lanes
+    whole = columns & -lanes
+    for start, stop, count in (0, whole, lanes), (whole, columns, 1):
+        with b.loop(start, stop, count) as column:
+            (out + column).store(elements.encode((sums + column).load(count), dtype))
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from rushlight_cpu_llvm import elements, launcher
 from rushlight_cpu_llvm.gemm import dots, tiled
 from rushlight_cpu_llvm.gemm.blocks import OPERANDS, Grid
 from rushlight_cpu_llvm.gemm.matrix import panel_width, sum_vector
-from rushlight_cpu_llvm.gemm.packing import Layout, load_pack
+from rushlight_cpu_llvm.gemm.packing import layout_of, load_pack
 from rushlight_cpu_llvm.gemm.tile import load_product
 from rushlight_cpu_llvm.launcher import Launch
 from rushlight_cpu_llvm.target import host_target
@@ -101,7 +101,7 @@ def _plan_dots(dtype: str, m: int, n: int, k: int, parts: int) -> _Kernel:
 def _plan_tiled(
     dtype: str, m: int, n: int, k: int, a: Strides, b: Strides, bias: Strides | None, parts: int
 ) -> _Kernel:
-    vector, width, widened = _sums_of(dtype)
+    vector, width, widened = sums_of(dtype)
     lanes, size = vector.lanes, vector.size
     streams_b = b[1] == 1 and m <= STREAMED_ROWS and not widened
     packs_a = widened or (a[1] != 1 and n >= PACK_A_COLUMNS)
@@ -111,26 +111,26 @@ def _plan_tiled(
     deepest = STRIP_DEPTH if packs_a else BLOCK_DEPTH
     if streams_b:  # as few long rows at once as the hardware can prefetch
         deepest = min(deepest, max(8 if m < 4 else 16, 4096 // n))
-    depth = _ceiling(k, _ceiling(k, deepest) * 8) * 8 if k else 8
+    depth = ceiling(k, ceiling(k, deepest) * 8) * 8 if k else 8
 
     row_blocks, column_blocks = _split(m, n, k, tiled.ROW_UNIT, width, parts)
-    panels, most_panels = _ceiling(n, width), PACKED_BYTES // (max(depth, 32) * width * size)
-    column_blocks = min(panels, column_blocks * _ceiling(panels, column_blocks * most_panels))
+    panels, most_panels = ceiling(n, width), PACKED_BYTES // (max(depth, 32) * width * size)
+    column_blocks = min(panels, column_blocks * ceiling(panels, column_blocks * most_panels))
     if staged:
-        row_blocks *= _ceiling(m, row_blocks * STAGE_ROWS)
+        row_blocks *= ceiling(m, row_blocks * STAGE_ROWS)
 
     # Scratch memory holds packed B, a strip of A and the stage, each starting on a whole vector.
-    columns = _ceiling(panels, column_blocks) * width
+    columns = ceiling(panels, column_blocks) * width
     strip_offset = depth * (width if streams_b else columns)
-    strip_stride = _ceiling(depth, lanes) * lanes
+    strip_stride = ceiling(depth, lanes) * lanes
     stage_offset = strip_offset + packs_a * tiled.STRIP_ROWS * strip_stride
     scratch = stage_offset + staged * (m // row_blocks + 2 * tiled.ROW_UNIT) * columns
     recipe = tiled.Recipe(
         load_product(vector, width // lanes, False) if n >= width else 0,
-        load_product(vector, _ceiling(n % width, lanes), True) if n % width else 0,
-        load_pack(dtype, _layout(a)) if packs_a else 0,
-        load_pack(dtype, _layout(b)),
-        load_pack(dtype, _layout(bias)) if staged and bias else 0,
+        load_product(vector, ceiling(n % width, lanes), True) if n % width else 0,
+        load_pack(dtype, layout_of(*a)) if packs_a else 0,
+        load_pack(dtype, layout_of(*b)),
+        load_pack(dtype, layout_of(*bias)) if staged and bias else 0,
         streams_b,
         depth,
         strip_offset,
@@ -148,20 +148,14 @@ def _split(m: int, n: int, k: int, height: int, width: int, parts: int) -> tuple
         # A cut across the rows packs B twice. A cut between columns reads A twice, and leaves
         # threads writing side by side in every row.
         if k * columns <= rows * (k + columns // 4) or columns < width * factor:
-            row_blocks = min(_ceiling(m, height), row_blocks * factor)
+            row_blocks = min(ceiling(m, height), row_blocks * factor)
         else:
             column_blocks *= factor
     return row_blocks, column_blocks
 
 
-def _ceiling(size: int, unit: int) -> int:
+def ceiling(size: int, unit: int) -> int:
     return -(-size // unit)
-
-
-def _layout(strides: Strides) -> Layout:
-    if strides[1] == 1:
-        return Layout.ROWS
-    return Layout.COLUMNS if strides[0] == 1 else Layout.NOTHING
 
 
 @functools.cache
@@ -176,7 +170,7 @@ def _small_factors(parts: int) -> tuple[int, ...]:
 
 
 @functools.cache
-def _sums_of(dtype: str) -> tuple[Type, int, bool]:
+def sums_of(dtype: str) -> tuple[Type, int, bool]:
     """The vector of sums, the width of a panel, and whether elements are narrower than sums."""
     vector = sum_vector(dtype, host_target())
     return vector, panel_width(vector, host_target()), elements.STORED[dtype].bits < vector.bits

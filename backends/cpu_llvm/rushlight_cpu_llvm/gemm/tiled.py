@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Generic, NamedTuple
 
-from rushlight_cpu_llvm import elements, jit, launcher
+from rushlight_cpu_llvm import jit, launcher
 from rushlight_cpu_llvm.gemm import blocks
 from rushlight_cpu_llvm.gemm.blocks import Block, Word
 from rushlight_cpu_llvm.gemm.matrix import Matrix, choose, panel_width, sum_vector
+from rushlight_cpu_llvm.gemm.packing import store_row
 from rushlight_cpu_llvm.values import I64, POINTER, Pointer, Value
 
 ROW_UNIT = 2
@@ -49,15 +50,11 @@ def emit(dtype: str, staged: bool, task: launcher.Task) -> None:
         stride = (block.columns + (vector.lanes - 1)) & -vector.lanes
         stage = Matrix(scratch + recipe.stage_offset, stride, b.constant(1, I64))
         with b.when(block.has_bias):
-            panels = _as_panels(stage, width)
+            panels = stage.as_panels(width)
             b.call(recipe.pack_bias, None, *panels, *block.bias, block.rows, block.columns)
         _multiply(block._replace(out=stage, bias=stage), recipe, scratch, width)
         with b.loop(0, block.rows) as row:
-            _store_row(block.out.at(row, 0), stage.at(row, 0), block.columns, dtype)
-
-
-def _as_panels(matrix: Matrix, width: int) -> Matrix:
-    return matrix._replace(column_stride=matrix.row_stride.builder.constant(width, I64))
+            store_row(block.out.at(row, 0), stage.at(row, 0), block.columns, dtype)
 
 
 def _choose(condition: Value, yes: Matrix, no: Matrix) -> Matrix:
@@ -87,14 +84,14 @@ def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int)
         with b.when(first_packed < block.columns):
             count = block.columns - first_packed
             b.call(recipe.pack_b, None, *packed, *right.moved(0, first_packed), depth, count)
-        panels = _choose(b_in_place, _as_panels(right, width), packed)
+        panels = _choose(b_in_place, right.as_panels(width), packed)
         edge_panel = packed.moved(0, (whole - first_packed) // width)
 
         with b.loop(0, block.rows, strip_rows) as row:
             rows = b.minimum(block.rows - row, strip_rows)
             with b.when(packs_a):
                 source = block.a.moved(row, step)
-                b.call(recipe.pack_a, None, *_as_panels(strip, width), *source, rows, depth)
+                b.call(recipe.pack_a, None, *strip.as_panels(width), *source, rows, depth)
             left = _choose(packs_a, strip, block.a.moved(row, step))
             for product, column, columns, factor in (
                 (recipe.product, 0, whole, panels),
@@ -105,12 +102,3 @@ def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int)
                     bias = bias._replace(start=choose(block.has_bias, bias.start, null))
                     addend = _choose(step > 0, out, bias)
                     b.call(product, None, *out, *addend, *left, *factor, rows, columns, depth)
-
-
-def _store_row(out: Pointer, sums: Pointer, columns: Value, dtype: str) -> None:
-    b = columns.builder
-    lanes = sum_vector(dtype, b.target).lanes
-    whole = columns & -lanes
-    for start, stop, count in (0, whole, lanes), (whole, columns, 1):
-        with b.loop(start, stop, count) as column:
-            (out + column).store(elements.encode((sums + column).load(count), dtype))

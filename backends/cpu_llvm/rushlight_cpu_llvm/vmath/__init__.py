@@ -21,6 +21,7 @@ from rushlight_cpu_llvm.vmath.functions import (
     log1p,
     pow,
     sin,
+    softmax_exp,
     tanh,
 )
 
@@ -31,5 +32,5 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
 
 __all__ = [
     "FUNCTIONS", "atan2", "cos", "erf", "erfc", "exp", "expm1", "fmod", "log", "log1p", "pow",
-    "sin", "tanh",
+    "sin", "softmax_exp", "tanh",
 ]  # fmt: skip

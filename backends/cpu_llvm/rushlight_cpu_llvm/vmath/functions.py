@@ -28,6 +28,15 @@ def exp(x: Value) -> Value:
     return b.select(vanishes, 0.0, _scale(fraction + 1.0, n))
 
 
+def softmax_exp(x: Value) -> Value:
+    """A quicker ``exp`` for what should be at most 0. It stops at 1, and gives no subnormals."""
+    b = x.builder
+    vanishes = x < (1.5 - _format(x).bias) * math.log(2)
+    n, fraction = _split_exp(b.select(vanishes, 0.0, _at_most(x, 0.0)))
+    power = _power_of_two(n, x)
+    return b.select(vanishes, 0.0, b.multiply_add(power, fraction, power))
+
+
 def expm1(x: Value) -> Value:
     b, format = x.builder, _format(x)
     # The result is -1 long before this lower limit, which keeps the power of two normal.
