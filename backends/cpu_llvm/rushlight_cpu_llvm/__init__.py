@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rushlight import plugin
-from rushlight_cpu_llvm import attention, kernels
+from rushlight_cpu_llvm import attention, convolution, kernels
 from rushlight_cpu_llvm.renderer import CpuRenderer
 from rushlight_cpu_llvm.runtime import CpuRuntime
 from rushlight_cpu_llvm.target import host_target
@@ -23,5 +23,7 @@ def rushlight_register(registry: plugin.Registry) -> None:
     registry.planner("aten.linear", kernels.plan_linear)
     registry.planner("aten._attention", attention.plan_forward)
     registry.planner("aten._attention_backward", attention.plan_backward)
+    for name, planner in convolution.PLANNERS.items():
+        registry.planner(name, planner)
     registry.planner("prims.item", kernels.plan_item, returns=True)
     registry.kernel("prims.argsort", kernels.argsort)

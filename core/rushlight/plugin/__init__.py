@@ -14,13 +14,14 @@ from plugins_spec import API_VERSION, hookimpl
 from rushlight.dispatch.fallback import FallbackWarning, fallback_counts
 from rushlight.dispatch.observing import describe_operator, trace_dispatch
 from rushlight.dispatch.plugins import DeviceInfo, DeviceUnavailableError, Registry
+from rushlight.dispatch.operator import find
 from rushlight.loops.ir import EFFECTS, Array, Geometry, Kernel, Sweep, Value
 from rushlight.loops.renderer import Launch, Pending, Renderer
 from rushlight.plugin._cache import DiskCache
 from rushlight.tensors import dtypes
 from rushlight.tensors.runtime import Runtime
 from rushlight.tensors.streams import Event, Stream
-from rushlight.tensors.strides import broadcast_strides, dense_strides
+from rushlight.tensors.strides import Shape, broadcast_strides, dense_strides
 from rushlight.tensors.tensor import Tensor
 
 __all__ = [
@@ -49,6 +50,7 @@ __all__ = [
     "hookimpl",
     "memory",
     "numpy_dtype",
+    "result_layout",
     "trace_dispatch",
 ]
 
@@ -56,6 +58,16 @@ __all__ = [
 def memory(tensor: Tensor) -> tuple[Any, int]:
     """The runtime's buffer behind a tensor, and the tensor's offset in it, in elements."""
     return tensor._storage.buffer, tensor._offset
+
+
+def result_layout(name: str, *args: Any) -> tuple[Shape, Shape]:
+    """The shape and strides of the first result that a planner's kernel will be given to fill."""
+    rule = find(name).shape_rule
+    if rule is None:
+        raise TypeError(f"result_layout: {name} has no shape rule")
+    described = rule(*args)
+    first = described[0] if isinstance(described, tuple) else described
+    return first.shape, first.strides
 
 
 def numpy_dtype(dtype: dtypes.dtype) -> np.dtype[Any]:
