@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from rushlight.autograd._derivative import Derivative
 from rushlight.autograd.grad_mode import is_grad_enabled
@@ -11,9 +12,10 @@ from rushlight.dispatch.operator import Operator
 from rushlight.ops._declare import composite, staged
 from rushlight.ops._families import pointwise, rowwise
 from rushlight.ops._promotion import FLOATING
+from rushlight.ops.joining import suggested_format
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
-from rushlight.tensors.strides import Shape
+from rushlight.tensors.strides import Shape, contiguous_format
 from rushlight.tensors.tensor import Tensor
 
 
@@ -72,10 +74,6 @@ def _weight_gradient(
     return _sum_over_rows(grad, input, mean, rstd, shared)
 
 
-def _derivative(node: str) -> Derivative:
-    return Derivative(node, input=_input_gradient, weight=_weight_gradient, bias=lambda grad: grad)
-
-
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
@@ -86,7 +84,12 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     " -> (Tensor, Tensor mean, Tensor rstd)",
     accepts=FLOATING,
     keep=("weight", "bias", "mean", "rstd"),
-    derivative=_derivative("NativeLayerNormBackward0"),
+    derivative=Derivative(
+        "NativeLayerNormBackward0",
+        input=_input_gradient,
+        weight=_weight_gradient,
+        bias=lambda grad: grad,
+    ),
 )
 def _layer_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, dim: Shape, eps: Tensor
@@ -96,17 +99,146 @@ def _layer_norm(
 
 
 @rowwise(
+    "_batch_norm_backward(Tensor grad, Tensor input, Tensor? weight, Tensor mean, Tensor rstd,"
+    " int[] dim) -> (Tensor, Tensor weight_grad, Tensor bias_grad)",
+    keep=("weight", "mean", "rstd", "weight_grad", "bias_grad"),
+)
+def _batch_norm_backward(
+    grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor, dim: Shape
+) -> tuple[Tensor, ...]:
+    # The two sums that the input's gradient needs are those of the parameters: two sweeps in all.
+    unit = (input - mean) * rstd
+    along = grad * unit
+    rest = grad - grad.mean(dim, keepdim=True) - unit * along.mean(dim, keepdim=True)
+    scale = _affine(rstd, weight, None)
+    return rest * scale, along.sum(dim, keepdim=True), grad.sum(dim, keepdim=True)
+
+
+@rowwise(
+    "_batch_norm_sums(Tensor grad, Tensor input, Tensor mean, Tensor rstd, int[] dim)"
+    " -> (Tensor weight_grad, Tensor bias_grad)",
+    keep=("mean", "rstd", "weight_grad", "bias_grad"),
+)
+def _parameter_gradients(
+    grad: Tensor, input: Tensor, mean: Tensor, rstd: Tensor, dim: Shape
+) -> tuple[Tensor, ...]:
+    return (grad * ((input - mean) * rstd)).sum(dim, keepdim=True), grad.sum(dim, keepdim=True)
+
+
+def _batch_norm_gradients(
+    grad: Tensor,
+    needs: Sequence[object],
+    input: Tensor,
+    weight: Tensor | None,
+    mean: Tensor,
+    rstd: Tensor,
+    dim: Shape,
+    eps: float,
+) -> Sequence[Tensor | None]:
+    if is_grad_enabled():  # the saved statistics have no history
+        return (
+            _input_gradient(grad, input, weight, dim, eps) if needs[0] else None,
+            grad * _layer_norm(input, None, None, dim, eps)[0] if needs[1] else None,
+            grad,
+        )
+    if not needs[0]:
+        return None, *_parameter_gradients(grad, input, mean, rstd, dim)
+    return _batch_norm_backward.call(grad, input, weight, mean, rstd, dim)
+
+
+_NORMALIZED = "input", "weight", "bias"
+
+
+@rowwise(
     "_batch_norm(Tensor input, Tensor? weight, Tensor? bias, int[] dim, float eps)"
     " -> (Tensor, Tensor mean, Tensor rstd, Tensor variance)",
     accepts=FLOATING,
     keep=("weight", "bias", "mean", "rstd", "variance"),
-    derivative=_derivative("NativeBatchNormBackward0"),
+    derivative=Derivative("NativeBatchNormBackward0", (_NORMALIZED, _batch_norm_gradients)),
 )
 def _batch_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, dim: Shape, eps: Tensor
 ) -> tuple[Tensor, ...]:
     unit, *statistics = _standardize(input, dim, eps)
     return _affine(unit, weight, bias), *statistics
+
+
+# With channels last, a channel's row is spread over the whole tensor, and no cache holds it from
+# one sweep to the next. So each sweep is a kernel of its own, which threads can share by position.
+
+
+@rowwise(
+    "_batch_norm_variance(Tensor input, Tensor mean, int[] dim, float eps)"
+    " -> (Tensor rstd, Tensor variance)",
+    keep=("mean", "rstd", "variance"),
+)
+def _spread(input: Tensor, mean: Tensor, dim: Shape, eps: Tensor) -> tuple[Tensor, ...]:
+    centred = input - mean
+    variance = (centred * centred).mean(dim, keepdim=True)
+    return (variance + eps).rsqrt(), variance
+
+
+@pointwise(
+    "_batch_norm_input_backward(Tensor grad, Tensor input, Tensor? weight, Tensor mean,"
+    " Tensor rstd, Tensor weight_grad, Tensor bias_grad, float share) -> Tensor",
+    keep=("weight", "mean", "rstd", "weight_grad", "bias_grad"),
+)
+def _gradient_from_sums(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    mean: Tensor,
+    rstd: Tensor,
+    weight_grad: Tensor,
+    bias_grad: Tensor,
+    share: Tensor,
+) -> Tensor:
+    explained = (input - mean) * rstd * weight_grad + bias_grad
+    return (grad - explained * share) * _affine(rstd, weight, None)
+
+
+def _gradients_by_sweeps(
+    grad: Tensor,
+    needs: Sequence[object],
+    input: Tensor,
+    weight: Tensor | None,
+    mean: Tensor,
+    rstd: Tensor,
+    dim: Shape,
+    eps: float,
+) -> Sequence[Tensor | None]:
+    if is_grad_enabled() or not needs[0]:
+        return _batch_norm_gradients(grad, needs, input, weight, mean, rstd, dim, eps)
+    sums, share = _parameter_gradients(grad, input, mean, rstd, dim), mean.numel() / input.numel()
+    return _gradient_from_sums(grad, input, weight, mean, rstd, *sums, share), *sums
+
+
+@pointwise(
+    "_batch_norm_given(Tensor input, Tensor? weight, Tensor? bias, Tensor mean, Tensor rstd,"
+    " int[] dim, float eps) -> Tensor",
+    keep=("weight", "bias", "mean", "rstd"),
+    derivative=Derivative("NativeBatchNormBackward0", (_NORMALIZED, _gradients_by_sweeps)),
+)
+def _standardize_by(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, rstd: Tensor
+) -> Tensor:
+    # The derivative takes the statistics to be the input's own, over ``dim``.
+    return _affine((input - mean) * rstd, weight, bias)
+
+
+def _measure(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, dims: Shape, eps: float
+) -> Sequence[Tensor]:
+    """The results of ``_batch_norm``, in the way that suits the input's layout."""
+    is_interleaved = 0 in dims and suggested_format(input) is not contiguous_format
+    # ``vmap`` would not move the ``dim`` of a pointwise operator.
+    is_wrapped = any(x is not None and x._impl.level for x in (input, weight, bias))
+    if not is_interleaved or is_wrapped or not input.is_floating_point() or not input.numel():
+        return _batch_norm.call(input, weight, bias, dims, eps)
+    values = input.detach()
+    mean = values.mean(dims, keepdim=True, dtype=dtypes.widened(input.dtype))
+    rstd, variance = _spread(values, mean, dims, eps)
+    return _standardize_by(input, weight, bias, mean, rstd, dims, eps), mean, rstd, variance
 
 
 def _check_parameters(name: str, input: Tensor, shape: Shape, **given: Tensor | None) -> None:
@@ -295,7 +427,7 @@ def _declare_with_statistics(name: str, flag: str, first: Shape, doc: str) -> Op
         dims = (*first, *range(2, len(shape)))
         if not dims:
             raise ValueError(f"{name}: an input of shape {shape} has no dimension to measure")
-        result, mean, _, variance = _batch_norm.call(input, weight, bias, dims, eps)
+        result, mean, _, variance = _measure(input, weight, bias, dims, eps)
         if running_mean is not None and running_var is not None and input.numel():
             count = math.prod([shape[dim] for dim in dims])
             unbias = count / (count - 1) if count > 1 else math.nan

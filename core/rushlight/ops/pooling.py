@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.autograd._derivative import CONSTANT
-from rushlight.ops import prims
+from rushlight.autograd.grad_mode import is_grad_enabled
+from rushlight.dispatch.operator import Operator
+from rushlight.ops import _pools
 from rushlight.ops._declare import composite
 from rushlight.ops._families import reduction
-from rushlight.ops._promotion import NONE
 from rushlight.ops._windows import (
     Windows,
     check_floating,
@@ -25,9 +25,6 @@ from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
 
-_NOWHERE = -1  # the place of padding
-_FAR = 1 << 62
-
 
 def _windows(name: str, x: Tensor, rank: int, size: Shape, stride: Shape, *rest: Any) -> Windows:
     if x.dtype is dtypes.bool_:
@@ -40,32 +37,17 @@ def _windows(name: str, x: Tensor, rank: int, size: Shape, stride: Shape, *rest:
     return windows
 
 
-def _within(rank: int) -> Shape:
-    """The dimensions that run through one window."""
-    return tuple(range(-2 * rank, -rank))
+def _pooled(op: Operator, x: Tensor, counts: Shape, windows: Windows) -> Any:
+    """Apply an operator that takes a batch, to a batch or to one sample."""
+    if x.ndim == len(counts) + 2:
+        return op.call(x, counts, *windows)
+    results = op.call(x.unsqueeze(0), counts, *windows)
+    if isinstance(results, Tensor):
+        return results.squeeze(0).contiguous()
+    return tuple([each.squeeze(0).contiguous() for each in results])
 
 
 # The greatest. A *place* is a position among the spatial elements of one channel, flattened.
-
-
-@reduction(
-    "_place_of_max(Tensor self, Tensor places, int[] dim) -> Tensor",
-    variants="",
-    derivative=CONSTANT,
-    promotion=NONE,
-)
-def _place_of_max(self: Tensor, places: Tensor, dim: Shape) -> Tensor:
-    # The last NaN of a window, or else the first of its greatest values that is not padding.
-    self = self.to(dtypes.widened(self.dtype))
-    last_nan = prims.amax(where(self.isnan(), places, _NOWHERE), dim)
-    hits = (self == prims.amax(self, dim)) & (places != _NOWHERE)
-    first = prims.amin(where(hits, places, _FAR), dim)
-    return where(first == _FAR, last_nan, first)
-
-
-def _take(x: Tensor, places: Tensor, rank: int) -> Tensor:
-    """From each channel, the elements at its places."""
-    return x.flatten(-rank).gather(-1, places.flatten(x.ndim - rank)).view(places.shape)
 
 
 def _max_pool(
@@ -80,24 +62,11 @@ def _max_pool(
     ceil_mode: bool,
 ) -> Any:
     windows = _windows(name, x, rank, size, stride, padding, dilation)
-    lengths = spatial_shape(name, x, rank)
-    counts = windows.counts(name, lengths, ceil_mode)
-    lowest = -math.inf if x.is_floating_point() else dtypes.iinfo(x.dtype).min
-    values = windows.of(x.detach(), counts, lowest)
-    if not (with_indices or x.requires_grad or x._impl.level):
-        return laid_out_as(values.amax(_within(rank)), x, rank)
-    places = arange(math.prod(lengths), device=x.device).view(lengths)
-    indices = _place_of_max(values, windows.of(places, counts, _NOWHERE), _within(rank))
-    if any(d > n for d, n in zip(windows.dilation, lengths, strict=True)):
-        # A window may then step right over the input.
-        result = where(indices == _NOWHERE, lowest, _take(x, indices.clamp(min=0), rank))
-    else:
-        result = _take(x, indices, rank)
-    return _results(result, indices, x, rank) if with_indices else laid_out_as(result, x, rank)
-
-
-def _results(values: Tensor, indices: Tensor, x: Tensor, rank: int) -> tuple[Tensor, Tensor]:
-    return laid_out_as(values, x, rank), indices.contiguous(memory_format=format_of(x, rank))
+    counts = windows.counts(name, spatial_shape(name, x, rank), ceil_mode)
+    if not (with_indices or x._impl.level or (x.requires_grad and is_grad_enabled())):
+        return _pooled(_pools.maxima, x, counts, windows)
+    results = _pooled(_pools.maxima_and_places, x, counts, windows)
+    return results if with_indices else results[0]
 
 
 def _max_among(x: Tensor, positions: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -110,9 +79,12 @@ def _max_among(x: Tensor, positions: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     for dim, (along, length) in enumerate(zip(positions, x.shape[-rank:], strict=True)):
         shape = [n if d == dim else 1 for n in along.shape[-2:] for d in range(rank)]
         places = places * length + along.reshape(*along.shape[:-2], *shape)
-    values = _take(x.detach(), places.expand(*x.shape[:-rank], *places.shape[-2 * rank :]), rank)
-    indices = _place_of_max(values, places, _within(rank))
-    return _results(_take(x, indices, rank), indices, x, rank)
+    spread = places.expand(*x.shape[:-rank], *places.shape[-2 * rank :])
+    indices = _pools.place_of_max(
+        _pools.take(x.detach(), spread, rank), places, _pools.within(rank)
+    )
+    values = laid_out_as(_pools.take(x, indices, rank), x, rank)
+    return values, indices.contiguous(memory_format=format_of(x, rank))
 
 
 def fractional_max_pool(
@@ -192,7 +164,8 @@ def _avg_pool(
     counts = windows.counts(name, spatial_shape(name, x, rank), ceil_mode)
     if divisor == 0:
         raise RuntimeError(f"{name}: divisor_override must not be zero")
-    sums = windows.of(x.to(dtypes.widened(x.dtype)), counts).sum(_within(rank))
+    wide = dtypes.widened(x.dtype) if x.is_floating_point() else dtypes.int64
+    sums = _pooled(_pools.sums, x.to(wide), counts, windows)
     areas = divisor or _areas(x, windows, counts, count_include_pad)
     means = sums / areas if x.is_floating_point() else sums.div(areas, rounding_mode="trunc")
     return laid_out_as(means, x, rank)

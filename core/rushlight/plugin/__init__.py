@@ -13,8 +13,8 @@ import numpy as np
 from plugins_spec import API_VERSION, hookimpl
 from rushlight.dispatch.fallback import FallbackWarning, fallback_counts
 from rushlight.dispatch.observing import describe_operator, trace_dispatch
-from rushlight.dispatch.plugins import DeviceInfo, DeviceUnavailableError, Registry
 from rushlight.dispatch.operator import find
+from rushlight.dispatch.plugins import DeviceInfo, DeviceUnavailableError, Registry
 from rushlight.loops.ir import EFFECTS, Array, Geometry, Kernel, Sweep, Value
 from rushlight.loops.renderer import Launch, Pending, Renderer
 from rushlight.plugin._cache import DiskCache

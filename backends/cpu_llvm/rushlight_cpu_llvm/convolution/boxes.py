@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from rushlight_cpu_llvm import launcher
+from rushlight_cpu_llvm import jit, launcher
 from rushlight_cpu_llvm.values import Value
 
 Word = TypeVar("Word", int, Value)  # a parameter, as the planner writes it or a kernel reads it
@@ -36,9 +37,17 @@ class Layout(NamedTuple):
         batch, _, *spatial = zip(self.shape, self.strides, strict=True)
         return [batch, *[(1, 0)] * (RANK - 1 - len(spatial)), *spatial]
 
+    @property
+    def position_stride(self) -> int | None:
+        """The stride that steps through all the spatial dimensions, if there is one."""
+        dimensions = [each for each in self.dimensions[1:] if each[0] > 1] or [(1, 1)]
+        pairs = itertools.pairwise(dimensions)
+        is_even = all(outer == size * inner for (_, outer), (size, inner) in pairs)
+        return dimensions[-1][1] if is_even else None
+
 
 class Axis(NamedTuple, Generic[Word]):
-    """Along one dimension of a tensor, box i spans ``extent`` elements from ``start + i * step``."""
+    """Along one dimension, box i spans ``extent`` elements from ``start + i * step``."""
 
     size: Word
     stride: Word
@@ -200,6 +209,13 @@ class Tables:
         position = self.start + len(self.words)
         self.words += words
         return position
+
+
+@functools.cache
+def load_task(emit: Callable[..., None], *options: object) -> int:
+    """The address of the task function that ``emit(*options, task)`` generates."""
+    generate = launcher.task_function(functools.partial(emit, *options))
+    return jit.load(f"{emit.__module__} {emit.__name__} {options}", generate)
 
 
 def windows_in(box: Value, pieces: Value, windows: Value, last_windows: Value) -> Value:

@@ -13,16 +13,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple
 
-from rushlight_cpu_llvm import elements, jit, launcher
+from rushlight_cpu_llvm import elements, launcher
 from rushlight_cpu_llvm.allocator import allocator
-from rushlight_cpu_llvm.builder import Variable
 from rushlight_cpu_llvm.convolution import boxes as cutting
 from rushlight_cpu_llvm.convolution import staging, tile
 from rushlight_cpu_llvm.convolution.boxes import Axis, Boxes, Layout, Slide, Windows, Word, ceiling
 from rushlight_cpu_llvm.convolution.tile import Panel, Panels
 from rushlight_cpu_llvm.gemm.matrix import choose, sum_vector
 from rushlight_cpu_llvm.target import host_target
-from rushlight_cpu_llvm.values import I64, Pointer, Value
+from rushlight_cpu_llvm.values import Pointer, Value
 
 _MOST_PHASES = 4096
 PACKED, OUT, SOURCE, WEIGHT, BIAS = range(5)
@@ -73,7 +72,9 @@ class _Taps(NamedTuple):
 
 def _adjoint_taps(size: int, stride: int, padding: int, dilation: int, phase: int) -> _Taps:
     period = stride // math.gcd(stride, dilation)
-    lands = (at for at in range(min(size, period)) if (phase + padding - at * dilation) % stride == 0)
+    lands = (
+        at for at in range(min(size, period)) if (phase + padding - at * dilation) % stride == 0
+    )
     used = range(next(lands, size), size, period)
     return _Taps(used, [(phase + padding - at * dilation) // stride for at in used])
 
@@ -130,7 +131,9 @@ def plan(
     if scratch > cutting.MOST_BYTES:
         return None
 
-    given_stride, summed_stride = weight.strides[1::-1] if adjoint and not depthwise else weight.strides[:2]
+    given_stride, summed_stride = (
+        weight.strides[1::-1] if adjoint and not depthwise else weight.strides[:2]
+    )
     tables = cutting.Tables(len(Panels._fields) + len(Recipe._fields))
     channels = Axis.whole(summed, summed_stride), boxes.channels(summed, lanes)
     phases = _plan_phases(tables, boxes, taps, channels, weight, given_stride, lanes)
@@ -145,7 +148,9 @@ def plan(
         tables.add(boxes.source(source)),
         tables.add(boxes.target(out)),
         # A bias that is absent is all padding.
-        tables.add(cutting.region(bias_stride or 0, [Axis(bias_stride is not None, 0, 0, 1, 1, 1)])),
+        tables.add(
+            cutting.region(bias_stride or 0, [Axis(bias_stride is not None, 0, 0, 1, 1, 1)])
+        ),
         tables.add(boxes.corners(lanes)),
         tables.add(boxes.places(lanes)),
         tables.add(itertools.chain(*phases)),
@@ -161,12 +166,14 @@ def plan(
     signature = [launcher.INTEGER if packs else launcher.array_code(vector.size, written=True)]
     signature += [launcher.array_code(size, written=at == OUT) for at in arrays]
     words = [*panels, *recipe, *tables.words]
-    run = launcher.bind(tile.load_task(emit, dtype), signature, words, recipe.tasks, scratch, threads > 1)
+    run = launcher.bind(
+        cutting.load_task(emit, dtype), signature, words, recipe.tasks, scratch, threads > 1
+    )
     if packs:
         return functools.partial(run, 0)
     packers = min(panels.total, cutting.threads_for(16 * panels.total * panels.width * depth))
     words = [*panels, *recipe._replace(tasks=packers), *tables.words]
-    pack = launcher.bind(tile.load_task(emit_packing, dtype), signature, words, packers)
+    pack = launcher.bind(cutting.load_task(emit_packing, dtype), signature, words, packers)
     allocate = allocator(panels.total * panels.width * depth * vector.size)
 
     def launch(*memory: Any) -> None:
@@ -194,7 +201,9 @@ def _plan_phases(
     phases, depth = [], 0
     for place, chosen in zip(places, itertools.product(*taps[1:]), strict=True):
         dimensions, offset = [channels], 0
-        for (used, reads), stride, read_stride in zip(chosen, filter_strides, read_strides, strict=True):
+        for (used, reads), stride, read_stride in zip(
+            chosen, filter_strides, read_strides, strict=True
+        ):
             axis = Axis.whole(len(used), used.step * stride)
             dimensions.append((axis, [read * read_stride for read in reads]))
             offset += used.start * stride
@@ -212,7 +221,12 @@ def _phase(task: launcher.Task, recipe: Recipe[Value], index: Value) -> Phase[Va
 
 
 def _pack(
-    task: launcher.Task, dtype: str, recipe: Recipe[Value], panel: Panel, packed: Pointer, width: Value
+    task: launcher.Task,
+    dtype: str,
+    recipe: Recipe[Value],
+    panel: Panel,
+    packed: Pointer,
+    width: Value,
 ) -> None:
     """Stage a panel's weights, one phase after another."""
     b = task.builder
@@ -247,8 +261,18 @@ def emit(dtype: str, task: launcher.Task) -> None:
         box, index = step // panels.total, step % panels.total
         panel = tile.find_panel(panels, index)
         with b.when(step.eq(first) | panel.column.eq(0)):
-            staging.copy(recipe.stage, scratch, source, words + recipe.source, panel.source_channel, panel.source_channels, box)
-        staging.copy(recipe.stage, addend, bias, words + recipe.bias, panel.channel, panel.columns, 0)
+            staging.copy(
+                recipe.stage,
+                scratch,
+                source,
+                words + recipe.source,
+                panel.source_channel,
+                panel.source_channels,
+                box,
+            )
+        staging.copy(
+            recipe.stage, addend, bias, words + recipe.bias, panel.channel, panel.columns, 0
+        )
         with b.when(packs):
             _pack(task, dtype, recipe, panel, own, panels.width)
         packed = choose(packs, own, shared + index * panels.width * recipe.depth)
@@ -263,4 +287,6 @@ def emit(dtype: str, task: launcher.Task) -> None:
                 *(packed + phase.depth_before * panels.width, addend, rows, phase.depth),
                 *(recipe.target_plane, phase.depth * vector.lanes),
             )
-        staging.copy(recipe.unstage, target, out, words + recipe.target, panel.channel, panel.columns, box)
+        staging.copy(
+            recipe.unstage, target, out, words + recipe.target, panel.channel, panel.columns, box
+        )

@@ -1,20 +1,22 @@
-"""The planners of the convolution operators, which choose a kernel or leave the decomposition."""
+"""The planners of convolution and pooling, which choose a kernel or leave the decomposition."""
 
 from __future__ import annotations
 
+import array
 import math
 from collections.abc import Callable
 from typing import Any
 
 from rushlight import Tensor
 from rushlight.plugin import memory, result_layout
-from rushlight_cpu_llvm.convolution import correlation, tile, weight_gradient
+from rushlight_cpu_llvm.convolution import correlation, maxima, tile, weight_gradient
 from rushlight_cpu_llvm.convolution.boxes import RANK, Layout, Shape, Windows
 from rushlight_cpu_llvm.elements import name_of
 from rushlight_cpu_llvm.gemm import plan_gemm
 
 Fill = Callable[..., Any]
 
+_ONES = {"float32": array.array("f", [1]), "float64": array.array("d", [1])}
 _GEMM_COLUMNS = 32  # with fewer positions than this, lanes are better spent on channels
 
 
@@ -55,6 +57,42 @@ def plan_weight_backward(grad: Tensor, input: Tensor, size: Shape, *rest: Any) -
     source, windows = _thinned(layout_of(input), Windows.of(size[2:], *geometry))
     dtype = name_of(input.dtype)
     return _fill(weight_gradient.plan(dtype, out, layout_of(grad), source, windows, groups))
+
+
+def plan_max_pool(name: str, x: Tensor, counts: Shape, *geometry: Shape) -> Fill | None:
+    out, with_places = Layout(*result_layout(name, x, counts, *geometry)), "indices" in name
+    if not is_supported(x, out, layout_of(x)):
+        return None
+    launch = maxima.plan(name_of(x.dtype), out, layout_of(x), Windows.of(*geometry), with_places)
+    if launch is None:
+        return None
+    if with_places:
+        return lambda out, places, x, *_: launch(*memory(x), *memory(out), *memory(places))
+    return lambda out, x, *_: launch(*memory(x), *memory(out))
+
+
+def plan_max_pool_backward(grad: Tensor, indices: Tensor, lengths: Shape) -> Fill | None:
+    out = Layout(*result_layout("aten._max_pool_backward", grad, indices, lengths))
+    if not is_supported(grad, out, layout_of(grad)):
+        return None
+    return _fill(
+        maxima.plan_gradient(name_of(grad.dtype), out, layout_of(grad), layout_of(indices))
+    )
+
+
+def plan_window_sums(name: str, x: Tensor, sizes: Shape, *geometry: Shape) -> Fill | None:
+    """A depthwise convolution, or its adjoint, with a weight that is one everywhere."""
+    out, dtype = Layout(*result_layout(name, x, sizes, *geometry)), name_of(x.dtype)
+    if dtype not in _ONES or not is_supported(x, out, layout_of(x)):
+        return None
+    weight = Layout((out.channels, 1, *geometry[0]), (0,) * x.ndim)
+    windows, adjoint, one = Windows.of(*geometry), "backward" in name, _ONES[dtype]
+    launch = correlation.plan(
+        dtype, out, layout_of(x), weight, None, windows, out.channels, adjoint
+    )
+    if launch is None:
+        return None
+    return lambda out, x, *_: launch(*memory(out), *memory(x), one, 0)
 
 
 def _fill(launch: Fill | None) -> Fill | None:
@@ -98,14 +136,6 @@ def _thinned(source: Layout, windows: Windows) -> tuple[Layout, Windows]:
     return Layout(tuple(shape), tuple(strides)), windows._replace(stride=tuple(steps))
 
 
-def _position_stride(layout: Layout) -> int | None:
-    """The stride that steps through all the spatial dimensions, if there is one."""
-    dimensions = [each for each in layout.dimensions[1:] if each[0] > 1] or [(1, 1)]
-    pairs = zip(dimensions, dimensions[1:], strict=False)
-    is_even = all(outer == size * inner for (_, outer), (size, inner) in pairs)
-    return dimensions[-1][1] if is_even else None
-
-
 def _plan_pointwise(
     dtype: str,
     out: Layout,
@@ -116,8 +146,12 @@ def _plan_pointwise(
     adjoint: bool,
 ) -> Fill | None:
     """Filters of one element make a matrix product of the tensors where they lie."""
-    positions, takes, gives = math.prod(out.shape[2:]), source.channels // groups, out.channels // groups
-    out_step, step = _position_stride(out), _position_stride(source)
+    positions, takes, gives = (
+        math.prod(out.shape[2:]),
+        source.channels // groups,
+        out.channels // groups,
+    )
+    out_step, step = out.position_stride, source.position_stride
     if step is None or out_step is None or tile.is_depthwise(source, out, groups):
         return None
     samples = out.shape[0]

@@ -8,6 +8,7 @@ its channels are, and else go element by element.
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -37,6 +38,12 @@ class Box:
         self.row, origin = self.axes[-1], self.origins[-1]
         self.first = b.minimum(b.maximum(-origin, 0), self.row.extent)
         self.last = b.maximum(b.minimum(self.row.size - origin, self.row.extent), self.first)
+
+    @property
+    def start(self) -> Value:
+        """The offset of the box's corner in the tensor, which it may lie outside."""
+        pairs = zip(self.axes, self.origins, strict=True)
+        return functools.reduce(operator.add, [axis.stride * origin for axis, origin in pairs])
 
     @contextmanager
     def rows(self, cursor: Variable, lanes: int) -> Iterator[tuple[Value, Value, Value]]:
@@ -114,7 +121,10 @@ def generate_stage(dtype: str, fill: float, module: Module, name: str) -> None:
                             value = (starts[0] + (offset + x * box.row.stride)).load(lanes)
                             (row + x * lanes).store(widen(value, dtype))
                         with gathered, b.loop(box.first, box.last) as x:
-                            at, value = offset + x * box.row.stride, b.constant(0, stored.vector(lanes))
+                            at, value = (
+                                offset + x * box.row.stride,
+                                b.constant(0, stored.vector(lanes)),
+                            )
                             for lane, start in enumerate(starts):
                                 value = value.with_lane(lane, start[at])
                             (row + x * lanes).store(widen(value, dtype))
@@ -134,7 +144,10 @@ def generate_unstage(vector: Type, dtype: str, module: Module, name: str) -> Non
         channels, box = b.arguments[3], Box(Pointer(b.arguments[2], I64), b.arguments[4])
         cursor = Variable(b.constant(0, I64))
         with b.loop(0, channels, lanes) as channel:
-            count, first = b.minimum(channels - channel, lanes), tensor + channel * box.channel_stride
+            count, first = (
+                b.minimum(channels - channel, lanes),
+                tensor + channel * box.channel_stride,
+            )
             has_vectors = box.channel_stride.eq(1) & count.eq(lanes)
             with box.rows(cursor, lanes) as (staged, offset, inside), b.when(inside):
                 row, target = scratch + staged, first + offset
@@ -148,7 +161,9 @@ def generate_unstage(vector: Type, dtype: str, module: Module, name: str) -> Non
                             place = row + (x * lanes + lane)
                             runs = [(place + at * lanes).load(side) for at in range(lanes)]
                             # Lanes past the last channel land on it, so it is written after them.
-                            for start, value in zip(starts[::-1], transpose(runs)[::-1], strict=True):
+                            for start, value in zip(
+                                starts[::-1], transpose(runs)[::-1], strict=True
+                            ):
                                 (start + x).store(elements.encode(value, dtype))
                     with by_positions, b.loop(box.first, box.last) as x:
                         source, place = row + x * lanes, target + x * box.row.stride

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
 
 from rushlight_cpu_llvm import jit, launcher
@@ -76,12 +75,6 @@ def find_panel(panels: Panels[Value], index: Value) -> Panel:
         b.minimum(panels.all_taken - source_channel, panels.takes),
         b.select(left > panels.width, panels.product, panels.last_product),
     )
-
-
-@functools.cache
-def load_task(emit: Callable[[str, launcher.Task], None], dtype: str) -> int:
-    generate = launcher.task_function(functools.partial(emit, dtype))
-    return jit.load(f"{emit.__module__} {emit.__name__} {dtype}", generate)
 
 
 def read_parameters(task: launcher.Task, recipe: Any) -> tuple[Panels[Value], Any]:

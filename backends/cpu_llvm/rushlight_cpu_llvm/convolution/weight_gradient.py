@@ -6,21 +6,19 @@ adds in order. Where there are few boxes or many weights, tasks divide the chann
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
 
-from rushlight_cpu_llvm import elements, jit, launcher
+from rushlight_cpu_llvm import elements, launcher
 from rushlight_cpu_llvm.allocator import allocator
-from rushlight_cpu_llvm.builder import Variable
 from rushlight_cpu_llvm.convolution import boxes as cutting
 from rushlight_cpu_llvm.convolution import staging, tile
 from rushlight_cpu_llvm.convolution.boxes import Axis, Boxes, Layout, Windows, Word, ceiling
 from rushlight_cpu_llvm.convolution.tile import Panels
 from rushlight_cpu_llvm.gemm.matrix import choose, sum_vector
 from rushlight_cpu_llvm.target import host_target
-from rushlight_cpu_llvm.values import POINTER, Pointer, Value
+from rushlight_cpu_llvm.values import POINTER, Pointer
 
 OUT, GRAD, SOURCE, SUMS = range(4)
 _PART_WINDOWS = 512  # that repay a part's pass over the weights
@@ -99,10 +97,12 @@ def plan(
     signature = [launcher.array_code(size, written=at == OUT) for at in range(SUMS)]
     signature.append(launcher.array_code(vector.size, written=True))
     words, tasks = [*panels, *recipe, *tables.words], parts * recipe.bands * shares
-    run = launcher.bind(tile.load_task(emit, dtype), signature, words, tasks, scratch, threads > 1)
+    run = launcher.bind(
+        cutting.load_task(emit, dtype), signature, words, tasks, scratch, threads > 1
+    )
     adders = min(panels.total, cutting.threads_for(8 * sums * (parts + 1)))
     words = [*panels, *recipe._replace(shares=adders), *tables.words]
-    add_up = launcher.bind(tile.load_task(emit_adding, dtype), signature, words, adders)
+    add_up = launcher.bind(cutting.load_task(emit_adding, dtype), signature, words, adders)
     allocate = allocator(parts * sums * vector.size)
 
     def launch(*memory: Any) -> None:
@@ -144,15 +144,27 @@ def emit(dtype: str, task: launcher.Task) -> None:
     rest, share = task.index // recipe.shares, task.index % recipe.shares
     part, channel = rest // recipe.bands, rest % recipe.bands * recipe.band_channels
     panel_size = panels.width * recipe.filter_size
-    sums = task.array(SUMS, element) + (part * panels.total * panel_size + channel * recipe.channel_place)
+    sums = task.array(SUMS, element) + (
+        part * panels.total * panel_size + channel * recipe.channel_place
+    )
     first_box, last_box = cutting.share(recipe.boxes, part, recipe.parts)
     first, last = cutting.share(panels.total, share, recipe.shares)
     with b.loop(first_box, last_box) as box, b.loop(first, last) as index:
         panel = tile.find_panel(panels, index)
         channels = b.minimum(panel.source_channels - channel, recipe.band_channels)
         with b.when(index.eq(first) | panel.column.eq(0)):
-            staging.copy(recipe.stage, scratch, source, words + recipe.source, panel.source_channel + channel, channels, box)
-        staging.copy(recipe.stage, staged_grad, grad, words + recipe.grad, panel.channel, panel.columns, box)
+            staging.copy(
+                recipe.stage,
+                scratch,
+                source,
+                words + recipe.source,
+                panel.source_channel + channel,
+                channels,
+                box,
+            )
+        staging.copy(
+            recipe.stage, staged_grad, grad, words + recipe.grad, panel.channel, panel.columns, box
+        )
         b.call(
             panel.product,
             None,
