@@ -143,7 +143,7 @@ def _batch_norm_gradients(
         )
     if not needs[0]:
         return None, *_parameter_gradients(grad, input, mean, rstd, dim)
-    return _batch_norm_backward.call(grad, input, weight, mean, rstd, dim)
+    return tuple(_batch_norm_backward.call(grad, input, weight, mean, rstd, dim))
 
 
 _NORMALIZED = "input", "weight", "bias"
@@ -234,7 +234,7 @@ def _measure(
     # ``vmap`` would not move the ``dim`` of a pointwise operator.
     is_wrapped = any(x is not None and x._impl.level for x in (input, weight, bias))
     if not is_interleaved or is_wrapped or not input.is_floating_point() or not input.numel():
-        return _batch_norm.call(input, weight, bias, dims, eps)
+        return tuple(_batch_norm.call(input, weight, bias, dims, eps))
     values = input.detach()
     mean = values.mean(dims, keepdim=True, dtype=dtypes.widened(input.dtype))
     rstd, variance = _spread(values, mean, dims, eps)

@@ -107,8 +107,8 @@ def generate_stage(dtype: str, fill: float, module: Module, name: str) -> None:
             has_vectors = box.channel_stride.eq(1) & (channel + lanes <= channels)
             with box.rows(cursor, lanes) as (staged, offset, inside):
                 row = scratch + staged
-                for start, stop in (0, box.first), (b.select(inside, box.last, 0), box.row.extent):
-                    with b.loop(start, stop) as x:
+                for margin in (0, box.first), (b.select(inside, box.last, 0), box.row.extent):
+                    with b.loop(*margin) as x:
                         (row + x * lanes).store(b.constant(fill, vector))
                 with b.when(inside), b.branch(box.has_runs(side)) as (by_runs, by_positions):
                     with by_runs, box.runs(side) as x:
