@@ -10,7 +10,7 @@ from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
 from rushlight.ops._windows import check_floating, laid_out_as, spatial_shape
 from rushlight.ops.arithmetic import pow, where
-from rushlight.ops.creation import arange
+from rushlight.ops.creation import arange, widest_float
 from rushlight.ops.joining import stack
 from rushlight.ops.padding import constant_pad_nd
 from rushlight.ops.pooling import blend
@@ -108,6 +108,8 @@ def resize(
         check_floating("interpolate", x)
     real = dtypes.float32 if is_bytes else dtypes.widened(x.dtype)
     result = x if is_nearest and is_bytes else x.to(real)
+    # Weights for bytes are rounded, so an error in their last place could move a pixel by a level.
+    exact = widest_float(x.device) if is_bytes and not is_nearest else real
     for dim in reversed(range(rank)):
         length, count, factor = lengths[dim], size[dim], factors[dim]
         # PyTorch's kernels differ on whether a factor counts when rounding has cancelled it.
@@ -115,7 +117,7 @@ def resize(
             factor = None
         if count == length and (not factor or antialias or "linear" in mode):
             continue
-        steps = arange(count, dtype=real, device=x.device)
+        steps = arange(count, dtype=exact, device=x.device)
         pitch = 1 / factor if factor else length / count
         if align_corners:
             pitch = (length - 1) / (count - 1) if count > 1 else 0
@@ -129,7 +131,7 @@ def resize(
             else _interpolating(steps, pitch, length, mode == "bicubic", align_corners)
         )
         if is_bytes:
-            result = blend(result, 2 + dim, positions, _in_fixed_point(weights), used)
+            result = blend(result, 2 + dim, positions, _in_fixed_point(weights).to(real), used)
             result = (result + 0.5).floor().clamp(0, 255)
         else:
             result = blend(result, 2 + dim, positions, weights, used)
