@@ -33,6 +33,7 @@ def _named(reduction: int) -> str:
 def kl_div(
     input: Tensor, target: Tensor, reduction: int = 0, *, log_target: bool = False
 ) -> Tensor:
+    """``nn.functional.kl_div``, with the reduction as a number."""
     if _named(reduction) == "mean":  # about which the function of nn warns
         return F.kl_div(input, target, reduction="none", log_target=log_target).mean()
     return F.kl_div(input, target, reduction=_named(reduction), log_target=log_target)
@@ -46,6 +47,7 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     reduction: int = 0,
 ) -> Tensor:
+    """``nn.functional.binary_cross_entropy_with_logits``, with the reduction as a number."""
     return F.binary_cross_entropy_with_logits(
         input, target, weight, reduction=_named(reduction), pos_weight=pos_weight
     )
@@ -55,6 +57,7 @@ def binary_cross_entropy_with_logits(
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool, full: bool, eps: float, reduction: int
 ) -> Tensor:
+    """``nn.functional.poisson_nll_loss``, with the reduction as a number."""
     return F.poisson_nll_loss(input, target, log_input, full, eps=eps, reduction=_named(reduction))
 
 
@@ -62,6 +65,7 @@ def poisson_nll_loss(
 def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, reduction: int = 0
 ) -> Tensor:
+    """``nn.functional.hinge_embedding_loss``, with the reduction as a number."""
     return F.hinge_embedding_loss(input, target, margin, reduction=_named(reduction))
 
 
@@ -69,6 +73,7 @@ def hinge_embedding_loss(
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
+    """``nn.functional.margin_ranking_loss``, with the reduction as a number."""
     return F.margin_ranking_loss(input1, input2, target, margin, reduction=_named(reduction))
 
 
@@ -76,6 +81,7 @@ def margin_ranking_loss(
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: int = 0
 ) -> Tensor:
+    """``nn.functional.cosine_embedding_loss``, with the reduction as a number."""
     return F.cosine_embedding_loss(input1, input2, target, margin, reduction=_named(reduction))
 
 
@@ -90,6 +96,7 @@ def triplet_margin_loss(
     swap: bool = False,
     reduction: int = 0,
 ) -> Tensor:
+    """``nn.functional.triplet_margin_loss``, with the reduction as a number."""
     return F.triplet_margin_loss(
         anchor, positive, negative, margin, p, eps, swap, reduction=_named(reduction)
     )
@@ -105,6 +112,7 @@ def ctc_loss(
     reduction: int = 0,
     zero_infinity: bool = False,
 ) -> Tensor:
+    """``nn.functional.ctc_loss``, with the reduction as a number."""
     return F.ctc_loss(
         log_probs, targets, input_lengths, target_lengths, blank, _named(reduction), zero_infinity
     )
