@@ -103,6 +103,7 @@ if _typing.TYPE_CHECKING:
         cuda,
         distributions,
         func,
+        fx,
         hub,
         jit,
         library,
@@ -136,7 +137,7 @@ _SUBMODULES = (
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
-    *("profiler", "utils", "_VF"),
+    *("fx", "profiler", "utils", "_VF"),
 )
 _LENDERS = {
     "_C": "SymBool SymFloat SymInt sym_float sym_int sym_max sym_min sym_not",

@@ -96,6 +96,9 @@ class Operator(Unique):
     def __repr__(self) -> str:
         return f"{self.schema.namespace}.{self.__name__}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find, (self.qualified_name,)
+
     @property
     def __name__(self) -> str:
         return f"{self.name}.{self.schema.overload or 'default'}"

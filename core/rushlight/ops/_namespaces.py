@@ -28,16 +28,20 @@ class Packet(Unique):
     def _refresh(self) -> None:
         wanted = self._namespace, self.__name__
         found = [op for op in operators.values() if (op.schema.namespace, op.name) == wanted]
+        for gone in vars(self).get("_overloads", ()):
+            del vars(self)[gone]
         self._overloads = {op.schema.overload or "default": op for op in found}
+        vars(self).update(self._overloads)
         self._call = found[0] if len(found) == 1 else overloaded(self.__name__, found)
 
     def overloads(self) -> list[str]:
         return list(self._overloads)
 
     def __getattr__(self, overload: str) -> Operator:
-        if overload.startswith("_") or overload not in self._overloads:
-            raise AttributeError(f"{self} has no overload {overload!r}; it has {self.overloads()}")
-        return self._overloads[overload]
+        raise AttributeError(f"{self} has no overload {overload!r}; it has {self.overloads()}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _packet, (self._namespace, self.__name__)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
@@ -94,8 +98,12 @@ def refresh(op: Operator) -> None:
             del packets[op.name]
 
 
+def _packet(namespace: str, name: str) -> Packet:
+    return getattr(getattr(namespaces, namespace), name)  # type: ignore[no-any-return]
+
+
 def _packet_of(op: Operator) -> Packet:
-    return getattr(getattr(namespaces, op.schema.namespace), op.name)  # type: ignore[no-any-return]
+    return _packet(op.schema.namespace, op.name)
 
 
 Operator.overloadpacket = Operator._overloadpacket = property(_packet_of)  # type: ignore[attr-defined]
