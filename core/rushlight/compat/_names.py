@@ -32,7 +32,11 @@ class _Refusing(type):
 
 
 def _refused(reason: str, names: str) -> dict[str, Any]:
-    members = {"_reason": reason, "__module__": "rushlight.compat"}
+    members = {
+        "_reason": reason,
+        "__module__": "rushlight.compat",
+        "__doc__": f"Refused: {reason}.",
+    }
     return {name: _Refusing(name, (), dict(members)) for name in names.split()}
 
 
