@@ -2,7 +2,8 @@
 
 Fresh pages cost a fault each, which is several times the cost of filling them. A training step asks
 for the same sizes again and again, so freed blocks are kept for it. One size keeps at most half of
-``CACHE_BYTES``, and the whole cache is cut back to ``CACHE_BYTES`` before any new block is made.
+``CACHE_BYTES``. Before any new block is made, the whole cache is cut back to ``SPARE_BYTES`` more
+than has ever been in use at once, and to ``CACHE_BYTES``.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import collections
 import contextlib
 import ctypes
 import functools
+import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +21,7 @@ import numpy as np
 
 SMALL_BYTES = 8192  # up to here a bytearray is quicker, though it is zeroed
 CACHE_BYTES = 1 << 30
+SPARE_BYTES = 1 << 26
 _ALIGNMENT = 64
 
 
@@ -32,12 +35,21 @@ class _Ticket(weakref.ref[Any]):
     memory: tuple[Any, int]  # an array, and the first aligned address in it
 
 
+class _Watch(weakref.ref[Any]):
+    """Is in its bin's set for as long as a block's memory exists."""
+
+    __slots__ = ()
+    __hash__, __eq__ = object.__hash__, object.__eq__  # an array has neither to lend
+
+
 class _Bin:
     """The free blocks of one size. Each step on a deque is atomic, so there is no lock."""
 
     def __init__(self, size: int) -> None:
         self.size = size
         self.free: collections.deque[_Ticket] = collections.deque(maxlen=CACHE_BYTES // 2 // size)
+        self.existing: set[_Watch] = set()  # free or in use
+        self.last_grown = 0
         self._release = self.free.append
         # A ctypes array is a buffer that NumPy arrays and memoryviews keep alive.
         members = {
@@ -52,7 +64,7 @@ class _Bin:
         try:
             memory = self.free.pop().memory
         except IndexError:
-            memory = _grow(self.size)
+            memory = _grow(self)
         block = self._block_at(memory[1])
         block.ticket = ticket = _Ticket(block, self._release)
         ticket.memory = memory
@@ -60,6 +72,8 @@ class _Bin:
 
 
 _bins: dict[int, _Bin] = {}
+_clock = itertools.count(1)
+_peak_bytes = 0  # the most that was in use when any block was made
 
 
 def cached_bytes() -> int:
@@ -67,22 +81,28 @@ def cached_bytes() -> int:
 
 
 def trim(keep: int) -> None:
-    """Give the system back all but ``keep`` bytes of the cache, largest blocks first."""
+    """Give the system back all but ``keep`` bytes of the cache, the stalest sizes first."""
     excess = cached_bytes() - keep
-    for size in sorted(_bins, reverse=True) if excess > 0 else ():
+    for each in sorted(_bins.values(), key=lambda each: each.last_grown) if excess > 0 else ():
         with contextlib.suppress(IndexError):
             while excess > 0:
-                _bins[size].free.popleft()
-                excess -= size
+                each.free.popleft()
+                excess -= each.size
 
 
-def _grow(size: int) -> tuple[Any, int]:
-    trim(max(CACHE_BYTES - size, 0))
+def _grow(owner: _Bin) -> tuple[Any, int]:
+    global _peak_bytes
+    size, owner.last_grown = owner.size, next(_clock)
+    in_use = sum([x.size * (len(x.existing) - len(x.free)) for x in list(_bins.values())])
+    peak = max(_peak_bytes, in_use + size)
+    trim(max(min(peak + SPARE_BYTES, CACHE_BYTES) - size, 0))
     try:
         array = np.empty(size + _ALIGNMENT, np.uint8)  # NumPy asks for huge pages where they pay
     except MemoryError:
         trim(0)
         array = np.empty(size + _ALIGNMENT, np.uint8)
+    _peak_bytes = peak
+    owner.existing.add(_Watch(array, owner.existing.discard))
     start = array.ctypes.data
     return array, start + -start % _ALIGNMENT
 

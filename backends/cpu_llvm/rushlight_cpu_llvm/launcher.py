@@ -14,7 +14,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rushlight_cpu_llvm import jit, pool
+from rushlight_cpu_llvm import cores, jit, pool
 from rushlight_cpu_llvm.builder import Builder, Module, Variable
 from rushlight_cpu_llvm.values import F64, I32, I64, POINTER, U8, Pointer, Type, Value
 
@@ -94,14 +94,7 @@ def set_thread_count(count: int) -> None:
     _native().control(_RESIZE, _threads)
 
 
-def _default_thread_count() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked) > 0:
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-_threads = min(_default_thread_count(), pool.MAX_THREADS)
+_threads = min(cores.default_thread_count(), pool.MAX_THREADS)
 
 
 class _Native:

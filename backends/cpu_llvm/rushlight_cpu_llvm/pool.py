@@ -8,7 +8,7 @@ its whole job alone. No result depends on which thread ran a task.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rushlight_cpu_llvm.builder import Builder, Module, Variable
@@ -26,6 +26,7 @@ _FIELDS = (
 )
 _LINE = 16  # words between fields: a cache line each, and room for any pthread type
 _SPINS, _YIELDS = 256, 150  # about a millisecond of waiting before a worker sleeps
+_RUSAGE_THREAD, _PREEMPTIONS = 1, 17  # the latter is the word of ru_nivcsw
 
 
 def define(module: Module) -> None:
@@ -55,6 +56,22 @@ def _relax(b: Builder, spins: Variable) -> None:
     spins.set(spins.get() + 1)
     with b.when((spins.get() % _SPINS).eq(0)):
         b.call("sched_yield", I32)
+
+
+def _spin_while(b: Builder, idle: Callable[[], Value]) -> None:
+    """Wait busily for a while, but not once another thread has turned out to want the core.
+
+    To the system a spinning thread looks like work, so it would leave two processes' main threads
+    on one core and their idle workers on another.
+    """
+    spins, first, usage = Variable(b.constant(0, I64)), Variable(b.constant(0, I64)), b.array(I64, 18)
+    usage[_PREEMPTIONS] = 0  # as it stays on a system that does not count them by thread
+    with b.repeat(lambda: idle() & (spins.get() < _SPINS * _YIELDS)):
+        _relax(b, spins)
+        with b.when((spins.get() % _SPINS).eq(_SPINS // 2)):
+            b.call("getrusage", I32, b.constant(_RUSAGE_THREAD, I32), usage)
+            first.set(b.select(spins.get() < _SPINS, usage[_PREEMPTIONS], first.get()))
+            spins.set(b.select(usage[_PREEMPTIONS].eq(first.get()), spins.get(), _SPINS * _YIELDS))
 
 
 def _scratch(module: Module) -> None:
@@ -117,9 +134,7 @@ def _worker(module: Module) -> None:
             return thread >= _field(b, "threads").atomic_load()
 
         with b.repeat(lambda: b.constant(True, BOOL)):
-            spins = Variable(b.constant(0, I64))
-            with b.repeat(lambda: idle() & (spins.get() < _SPINS * _YIELDS)):
-                _relax(b, spins)
+            _spin_while(b, idle)
             with b.when(idle()), _locked(b):
                 _field(b, "sleepers").atomic("add", 1)
                 with b.repeat(idle):

@@ -1,5 +1,7 @@
 """The thread pool, the allocator and the disk cache."""
 
+import math
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +10,7 @@ import pytest
 import rushlight as rl
 from rushlight import plugin
 from rushlight.dispatch.operator import forget_plans
-from rushlight_cpu_llvm import allocator, jit, launcher
+from rushlight_cpu_llvm import allocator, cores, jit, launcher
 from rushlight_cpu_llvm.target import TARGETS
 
 PROGRAM = """
@@ -76,6 +78,54 @@ def test_the_thread_count_is_set_and_checked(threads, run_python):
     )
 
 
+V1 = {"cpu.cfs_quota_us": "250000", "cpu.cfs_period_us": "100000"}
+
+
+@pytest.mark.parametrize(
+    ("membership", "root", "files", "expected"),
+    [
+        ("0::/", "/", {"cpu.max": "150000 100000"}, 1.5),
+        ("0::/a/b", "/", {"a/cpu.max": "200000 100000", "a/b/cpu.max": "max 100000"}, 2),
+        ("0::/a", "/", {"a/cpu.max": "max 100000", "b/cpu.max": "1 1"}, math.inf),
+        ("3:cpuset:/x\n2:cpu,cpuacct:/docker/1", "/docker/1", V1, 2.5),
+        ("2:cpu:/", "/", V1 | {"cpu.cfs_quota_us": "-1"}, math.inf),
+        ("nonsense", "/", V1, math.inf),
+    ],
+)
+def test_the_cgroup_quota_is_found(tmp_path, membership, root, files, expected):
+    mounts = "".join(
+        f"30 20 0:30 {root} {tmp_path} rw shared:1 - {system}\n"
+        for system in ("cgroup2 cgroup2 rw", "cgroup cgroup rw,cpu,cpuacct", "tmpfs  rw")
+    )
+    for name, text in {"cgroup": membership, "mountinfo": mounts, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cores.quota(tmp_path) == expected
+
+
+@pytest.mark.parametrize(("quota", "expected"), [(0.2, 1), (2.5, 3), (9, 6), (math.inf, 6)])
+def test_the_default_is_within_the_affinity_mask_and_the_quota(monkeypatch, quota, expected):
+    monkeypatch.setenv("OMP_NUM_THREADS", "")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(6)), raising=False)
+    monkeypatch.setattr(cores, "quota", lambda: quota)
+    assert cores.default_thread_count() == expected
+
+
+def test_an_idle_pool_sleeps(run_python):
+    code = """
+        import time, rushlight as rl
+        rl.set_num_threads(4)
+        rl.ones(2_000_000).sum()
+        for _ in range(100):  # on a busy machine, the workers take a while to spin their turns
+            start = time.process_time()
+            time.sleep(0.1)
+            if (used := time.process_time() - start) < 0.001:
+                break
+        print(used)
+    """
+    assert float(run_python(code)) < 0.001
+
+
 @pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 def test_the_pool_compiles_for_every_target(target):
     assert "pthread_create" in jit.assembly(launcher.generate_launcher, target)
@@ -108,6 +158,49 @@ def test_the_cache_of_blocks_is_bounded(monkeypatch):
         rl.empty(size * 5000)
         assert allocator.cached_bytes() <= 8 << 20
     forget_plans()
+
+
+def test_the_cache_stays_in_proportion_to_what_is_used_and_keeps_what_recurs(monkeypatch):
+    for name, value in {"SPARE_BYTES": 1 << 20, "_bins": {}, "_peak_bytes": 0}.items():
+        monkeypatch.setattr(allocator, name, value)
+    for size in range(1, 200):
+        allocator.allocator(size * 20_000)()
+        assert allocator.cached_bytes() <= 5 << 20
+    step = [allocator.allocator(size) for size in (3 << 20, 1 << 20, 1 << 19)]
+    for _ in range(3):
+        for allocate in step:
+            allocate()
+    monkeypatch.setattr(allocator, "_grow", None)
+    assert [len(allocate()) for allocate in step] == [3 << 20, 1 << 20, 1 << 19]
+
+
+def test_training_leaves_nothing_behind_even_for_the_cycle_collector(run_python):
+    code = """
+        import gc, sys, rushlight as rl
+        from rushlight.dispatch import operator
+        from rushlight.tensors import impl
+        operator.PLAN_LIMIT = impl._INTERNED_LIMIT = 100
+        model = rl.nn.Linear(4, 4)
+        optimizer = rl.optim.Adam(model.parameters())
+
+        def most_blocks(sizes):
+            most = 0
+            for size in sizes:
+                optimizer.zero_grad()
+                model(rl.ones(size, 4)).tanh().sum().backward()
+                optimizer.step()
+                most = max(most, sys.getallocatedblocks())
+            return most
+
+        before = most_blocks(range(20, 220))
+        print(most_blocks(range(220, 420)) - before)
+        gc.disable()
+        most_blocks([30] * 200)
+        before = most_blocks([30] * 200)
+        print(most_blocks([30] * 1000) - before)
+    """
+    over_shapes, over_steps = map(int, run_python(code).split())
+    assert over_shapes < 2000 and over_steps < 200
 
 
 def test_a_second_process_compiles_nothing_and_damage_costs_only_time(run_python, tmp_path):
