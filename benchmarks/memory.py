@@ -8,7 +8,6 @@ Each line gives the megabytes after each tenth of the run. FRAMEWORK=torch runs 
 
 import argparse
 import subprocess
-import sys
 
 
 def resident_megabytes():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rushlight import plugin
-from rushlight_cpu_llvm import attention, convolution, kernels
+from rushlight_cpu_llvm import attention, convolution, kernels, ordering
 from rushlight_cpu_llvm.renderer import CpuRenderer
 from rushlight_cpu_llvm.runtime import CpuRuntime
 from rushlight_cpu_llvm.target import host_target
@@ -26,4 +26,6 @@ def rushlight_register(registry: plugin.Registry) -> None:
     for name, planner in convolution.PLANNERS.items():
         registry.planner(name, planner)
     registry.planner("prims.item", kernels.plan_item, returns=True)
-    registry.kernel("prims.argsort", kernels.argsort)
+    registry.kernel("prims.argsort", ordering.argsort)
+    registry.planner("aten._leading", ordering.plan_leading)
+    registry.kernel("aten._first_true", ordering.first_true)

@@ -42,10 +42,10 @@ def encode(value: Value, dtype: str) -> Value:
     b = value.builder
     if dtype == "bfloat16":
         bits = value.bitcast(U32)
-        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        rounded = bits + 0x7FFF + ((bits >> 16) & 1)
         # A NaN keeps its bits, for bitcast's sake, unless it would be cut down to an infinity.
-        nan = b.select((bits & 0x7F0000).eq(0), 0x7FC0, bits >> 16)
-        return b.select(value.ne(value), nan, rounded).to(U16)
+        nan = b.select((bits & 0x7F0000).eq(0), 0x7FC00000, bits)
+        return (b.select(value.ne(value), nan, rounded) >> 16).to(U16)
     if dtype == "float16":
         if b.target.has_half_conversion:
             return value.to(F16).bitcast(U16)

@@ -6,8 +6,6 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from rushlight import Tensor
 from rushlight.plugin import broadcast_strides, dense_strides, memory
 from rushlight_cpu_llvm.elements import name_of
@@ -59,9 +57,3 @@ def plan_item(tensor: Tensor) -> Fill | None:
         return unpack(buffer, offset * size)[0]
 
     return item
-
-
-def argsort(out: Tensor, tensor: Tensor) -> None:
-    # NumPy's bfloat16 does not put NaN last.
-    keys = tensor.float() if name_of(tensor.dtype) == "bfloat16" else tensor
-    out.numpy()[...] = np.argsort(keys.detach().numpy(), kind="stable")

@@ -64,7 +64,8 @@ def _spin_while(b: Builder, idle: Callable[[], Value]) -> None:
     To the system a spinning thread looks like work, so it would leave two processes' main threads
     on one core and their idle workers on another.
     """
-    spins, first, usage = Variable(b.constant(0, I64)), Variable(b.constant(0, I64)), b.array(I64, 18)
+    spins, first = Variable(b.constant(0, I64)), Variable(b.constant(0, I64))
+    usage = b.array(I64, 18)  # a struct rusage
     usage[_PREEMPTIONS] = 0  # as it stays on a system that does not count them by thread
     with b.repeat(lambda: idle() & (spins.get() < _SPINS * _YIELDS)):
         _relax(b, spins)

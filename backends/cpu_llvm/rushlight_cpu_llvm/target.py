@@ -23,6 +23,11 @@ class Target:
     has_masked_memory: bool = True
 
     @property
+    def has_quick_masked_stores(self) -> bool:
+        """Those of AVX2 take dozens of cycles on AMD's processors."""
+        return "avx512f" in self.features
+
+    @property
     def triple(self) -> str:
         """The host's own triple, with the architecture replaced if this target has another."""
         host = str(llvm.get_process_triple())

@@ -20,6 +20,8 @@ COMBINING = {
     "amin": ("reduce", "minimum"),
     "cumsum": ("scan", "add"),
     "cumprod": ("scan", "mul"),
+    "cummax": ("scan", "maximum"),
+    "cummin": ("scan", "minimum"),
 }
 ROW_LENGTH = "<row length>"
 

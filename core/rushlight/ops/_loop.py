@@ -29,7 +29,7 @@ from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor, allocator, assemble
 
 # Lowering has instructions for these, though devices without a renderer use their decompositions.
-_ALWAYS_LOWERED = frozenset({"check", "length", "position"})
+_ALWAYS_LOWERED = frozenset({"check", "cummax", "cummin", "length", "position"})
 _MAX_RANK = 64  # as in NumPy and PyTorch
 
 

@@ -15,6 +15,7 @@ from rushlight.ops.creation import arange
 from rushlight.ops.joining import stack
 from rushlight.ops.reshaping import atleast_1d
 from rushlight.tensors import dtypes
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, broadcast, wrap_dim
 from rushlight.tensors.tensor import Tensor, method
 
@@ -74,6 +75,11 @@ def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, 
     return tuple(_coordinates(indices.long(), sizes))
 
 
+@composite(
+    "_first_true(Tensor flags, int count) -> Tensor",
+    shape=lambda flags, count: TensorImpl.dense((count,), dtypes.int64, flags.device),
+    derivative=CONSTANT,
+)
 def _first_true(flags: Tensor, count: int) -> Tensor:
     """The flat places of the first ``count`` true flags, and then -1 if there are fewer."""
     # Each element goes to its rank among the true ones, and the others to a spare place.
@@ -86,7 +92,11 @@ def _first_true(flags: Tensor, count: int) -> Tensor:
 def _rows_of(flat: Tensor, shape: Shape) -> Tensor:
     if not shape or 0 in shape:
         return flat.new_zeros(len(flat), len(shape))
-    return stack(_coordinates(flat, shape), 1)
+    columns: list[Tensor] = []
+    for size in reversed(shape[1:]):  # with one division for each, since they are slow
+        outer = flat // size
+        columns, flat = [flat.sub(outer, alpha=size), *columns], outer
+    return stack([flat, *columns], 1)
 
 
 @composite("_nonzero(Tensor self) -> Tensor", derivative=CONSTANT)

@@ -28,19 +28,49 @@ def _standardize(x: Tensor, dim: Shape, eps: Tensor) -> tuple[Tensor, ...]:
     return centred * scale, mean, scale, variance
 
 
-@rowwise(
-    "_layer_norm_backward(Tensor grad, Tensor input, Tensor? weight, int[] dim, float eps)"
-    " -> Tensor"
-)
-def _input_gradient(
-    grad: Tensor, input: Tensor, weight: Tensor | None, dim: Shape, eps: Tensor
+def _through_standardizing(
+    grad: Tensor, weight: Tensor | None, unit: Tensor, scale: Tensor, dim: Shape
 ) -> Tensor:
-    # The row is in the cache anyway, and statistics computed here can be differentiated again.
-    unit, _, scale, _ = _standardize(input, dim, eps)
     grad = grad if weight is None else grad * weight
     return (
         grad - grad.mean(dim, keepdim=True) - unit * (grad * unit).mean(dim, keepdim=True)
     ) * scale
+
+
+@rowwise(
+    "_layer_norm_backward(Tensor grad, Tensor input, Tensor? weight, int[] dim, float eps)"
+    " -> Tensor"
+)
+def _from_the_input(
+    grad: Tensor, input: Tensor, weight: Tensor | None, dim: Shape, eps: Tensor
+) -> Tensor:
+    unit, _, scale, _ = _standardize(input, dim, eps)
+    return _through_standardizing(grad, weight, unit, scale, dim)
+
+
+@rowwise(
+    "_layer_norm_backward.saved(Tensor grad, Tensor input, Tensor? weight, Tensor mean,"
+    " Tensor rstd, int[] dim) -> Tensor",
+    keep=("mean", "rstd"),
+)
+def _from_statistics(
+    grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor, dim: Shape
+) -> Tensor:
+    return _through_standardizing(grad, weight, (input - mean) * rstd, rstd, dim)
+
+
+def _input_gradient(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    mean: Tensor,
+    rstd: Tensor,
+    dim: Shape,
+    eps: float,
+) -> Tensor:
+    if is_grad_enabled():  # the saved statistics have no history
+        return _from_the_input(grad, input, weight, dim, eps)
+    return _from_statistics(grad, input, weight, mean, rstd, dim)
 
 
 @rowwise(

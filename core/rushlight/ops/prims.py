@@ -256,6 +256,9 @@ amax = _combining("amax", ANY, "The greatest of a row that is not empty, or NaN 
 amin = _combining("amin", ANY, "The least of a row that is not empty, or NaN if it has one.")
 cumsum = _combining("cumsum", NUMERIC, "The running sum.", scans=True)
 cumprod = _combining("cumprod", NUMERIC, "The running product.", scans=True)
+# These are optional: their decompositions are with the other scans by doubling.
+cummax = _combining("cummax", ANY, "The greatest so far, or NaN after one.", scans=True)
+cummin = _combining("cummin", ANY, "The least so far, or NaN after one.", scans=True)
 
 
 def _check_index(name: str, indexed: Tensor, dim: int, index: Tensor) -> None:

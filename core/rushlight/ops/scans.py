@@ -7,15 +7,13 @@ from typing import Any
 
 from rushlight import return_types
 from rushlight.autograd._derivative import Derivative
-from rushlight.dispatch.operator import operators
+from rushlight.dispatch.operator import Operator, operators
 from rushlight.dispatch.state import local
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, function, synonyms
 from rushlight.ops._families import rowwise
-from rushlight.ops._promotion import INT_TO_FLOAT, INT_TO_LONG, NUMERIC, promoted
+from rushlight.ops._promotion import INT_TO_FLOAT, INT_TO_LONG, NONE, NUMERIC, promoted
 from rushlight.ops.arithmetic import where
-from rushlight.ops.creation import arange
-from rushlight.ops.gathering import along
 from rushlight.ops.joining import cat
 from rushlight.ops.logarithms import logaddexp
 from rushlight.tensors import dtypes
@@ -98,20 +96,36 @@ _scan_in_place("cumsum")
 _scan_in_place("cumprod")
 
 
-def _running_extreme(name: str, word: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
-    def body(self: Tensor, dim: int) -> Any:
-        dim, x = wrap_dim(name, dim, self.ndim), self.detach()
-        is_record = (x == _scan(name, x, dim, combine)) | x.isnan()
-        places = along(arange(_length(name, x, dim), device=x.device), x._impl.shape, dim)
-        indices = _scan(name, where(is_record, places, 0).contiguous(), dim, prims.maximum)
-        return getattr(return_types, name)((self.gather(dim, indices), indices))
+def _to_records(grad: Tensor, dim: int, indices: Tensor) -> Tensor:
+    return grad.new_zeros(grad.shape).scatter_add_(dim, indices, grad)
 
+
+def _running_extreme(running: Operator, word: str, combine: Operator) -> None:
+    name = running.name
+
+    def by_doubling(self: Tensor, dims: Shape) -> Tensor:
+        return _scan(name, self, dims[0] if dims else 0, combine).contiguous()
+
+    @rowwise(
+        f"_{name}(Tensor self, int dim) -> (Tensor, Tensor indices)",
+        promotion=NONE,
+        derivative=Derivative(f"{name.title()}Backward0", self=_to_records),
+    )
+    def fused(self: Tensor, dim: Shape) -> tuple[Tensor, Tensor]:
+        values = running(self, dim)
+        is_record = (self == values) | (self != self)
+        return values, prims.cummax(where(is_record, prims.position(self, dim), 0), dim)
+
+    def body(self: Tensor, dim: int) -> Any:
+        return getattr(return_types, name)(fused(self, wrap_dim(name, dim, self.ndim)))
+
+    running.decomposition = by_doubling
     body.__doc__ = f"The {word} value so far along ``dim``, and the last index that had it."
     composite(f"{name}(Tensor self, int dim) -> (Tensor values, Tensor indices)")(body)
 
 
-_running_extreme("cummax", "greatest", lambda x, y: x.maximum(y))
-_running_extreme("cummin", "least", lambda x, y: x.minimum(y))
+_running_extreme(prims.cummax, "greatest", prims.maximum)
+_running_extreme(prims.cummin, "least", prims.minimum)
 
 
 def _logcumsumexp_backward(grad: Tensor, self: Tensor, result: Tensor, dim: int) -> Tensor:

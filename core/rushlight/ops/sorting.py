@@ -15,6 +15,7 @@ from rushlight.ops.arithmetic import where
 from rushlight.ops.creation import arange
 from rushlight.ops.joining import cat
 from rushlight.tensors import dtypes
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import wrap_dim
 from rushlight.tensors.tensor import Tensor
 
@@ -61,6 +62,13 @@ def _best_of(groups: Tensor, largest: bool) -> Tensor:
     return where(is_nan.all(-1), math.nan, where(is_nan, math.inf, groups).amin(-1))
 
 
+@composite(
+    "_leading(Tensor rows, int k, bool largest) -> Tensor",
+    shape=lambda rows, k, largest: TensorImpl.dense(
+        (*rows.shape[:-1], k), dtypes.int64, rows.device
+    ),
+    derivative=CONSTANT,
+)
 def _leading(rows: Tensor, k: int, largest: bool) -> Tensor:
     """The first ``k`` indices of the stable order of the last dimension.
 
@@ -69,7 +77,7 @@ def _leading(rows: Tensor, k: int, largest: bool) -> Tensor:
     """
     length = rows.shape[-1]
     if not 0 < k * _LEAST_SAVING <= length or rows.numel() < _FEW_ELEMENTS:
-        return rows.argsort(-1, largest)[..., :k]
+        return rows.argsort(-1, largest)[..., :k].contiguous()
     width = math.isqrt(length // k)
     whole, places = length - length % width, arange(length, device=rows.device)
     groups = rows[..., :whole].reshape(*rows.shape[:-1], -1, width)
@@ -89,7 +97,7 @@ def topk(self: Tensor, k: int, dim: int, largest: bool, sorted: bool) -> Any:
     if not 0 <= k <= size:
         raise RuntimeError(f"topk: cannot take {k} of {size} elements")
     if self.ndim:
-        order = _leading(self.detach().transpose(dim, -1), k, largest)
+        order = _leading(self.detach().transpose(dim, -1).contiguous(), k, largest)
         order = order.transpose(dim, -1).contiguous()
     else:
         order = self.argsort(dim)

@@ -51,6 +51,36 @@ def test_long_sums_stay_accurate_along_every_axis(shape, dim):
     np.testing.assert_allclose(rl.full(shape, 0.7).mean(dim), np.float32(0.7), rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
+def test_tiles_transpose_with_every_kind_of_edge(threads, dtype):
+    threads(3)
+    for shape in (2, 8, 1100), (3, 129, 67), (2, 1100, 9), (2, 64, 192), (2, 3, 3000), (2, 3000, 3):
+        array = RNG.integers(0, 200, shape).astype(dtype)
+        expected = np.zeros((shape[0], shape[2] + 1, shape[1] + 1), dtype)
+        out = rl.from_numpy(expected.copy())
+        expected[:, :-1, :-1] = array.swapaxes(1, 2)
+        out[:, :-1, :-1] = rl.from_numpy(array).mT
+        np.testing.assert_array_equal(out, expected)
+
+
+def test_tiles_keep_broadcasts_positions_and_operands_that_are_written():
+    a, b, row = (RNG.random(shape) for shape in [(70, 20, 13), (13, 20, 70), (13,)])
+    x, y = rl.from_numpy(a.copy()), rl.from_numpy(b).permute(2, 1, 0)
+    np.testing.assert_array_equal(x.addcmul_(y, rl.from_numpy(row)), a + b.T * row)
+    drawn = [
+        blank.uniform_(generator=rl.Generator().manual_seed(1))
+        for blank in (rl.empty(6000, 3), rl.empty(6000, 4)[:, :3])
+    ]
+    assert rl.equal(*drawn)
+
+
+def test_many_short_rows_run_side_by_side():
+    array = RNG.standard_normal((1027, 7), np.float32)
+    terms, x = np.exp(array.astype(np.float64)), rl.from_numpy(array)
+    np.testing.assert_allclose(x.softmax(1), terms / terms.sum(1, keepdims=True), rtol=2e-6)
+    np.testing.assert_array_equal(x.cummax(1).values, np.maximum.accumulate(array, 1))
+
+
 def test_nan_wins_a_maximum_from_any_lane():
     for size in (1, 15, 16, 33):
         x = rl.from_numpy(np.where(np.eye(size), np.nan, 1).astype(np.float32))

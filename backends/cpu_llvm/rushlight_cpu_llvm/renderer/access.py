@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from rushlight_cpu_llvm.builder import Builder
+from rushlight_cpu_llvm.builder import Builder, Variable
 from rushlight_cpu_llvm.elements import STORED, decode, encode
 from rushlight_cpu_llvm.values import I32, Pointer, Value
+
+_UNROLLED = 16  # the most lanes that are moved one by one without a loop
 
 
 class Pattern(enum.IntEnum):
@@ -18,6 +20,7 @@ class Pattern(enum.IntEnum):
     ZERO = 0
     UNIT = 1
     GENERAL = 2
+    TRANSPOSED = 3  # general, but unit down a tile
 
 
 @dataclass
@@ -83,7 +86,7 @@ class Lanes:
             return place.pointer.load()
         if self._is_direct(place):
             return place.pointer.load(self.width, None if self.count is None else self.mask())
-        if self.count is None and self.width <= 16:
+        if self.count is None and self.width <= _UNROLLED:
             vector = self.builder.constant(0, STORED[place.dtype].vector(self.width))
             for index in range(self.width):
                 vector = vector.with_lane(index, place.pointer[place.stride * index])
@@ -93,28 +96,43 @@ class Lanes:
             staging[lane] = place.at(lane).load()
         return staging.load(self.width)
 
-    def store(self, place: Place, value: Value) -> None:
-        stored = encode(value, place.dtype)
+    def store(self, place: Place, stored: Value) -> None:
         if self.width == 1:
             place.pointer.store(stored)
-        elif self._is_direct(place):
-            place.pointer.store(
-                stored.splat(self.width), None if self.count is None else self.mask()
-            )
+        elif self.count is None and place.pattern is Pattern.UNIT:
+            place.pointer.store(stored.splat(self.width))
+        elif self._is_direct(place) and self.builder.target.has_quick_masked_stores:
+            place.pointer.store(stored.splat(self.width), self.mask())
+        elif self.count is not None and place.pattern is Pattern.UNIT:
+            self._store_halves(place.pointer, stored.splat(self.width), self.count)
+        elif self.count is None and self.width <= _UNROLLED:
+            for index in range(self.width):
+                place.pointer[place.stride * index] = stored.lane(index)
         else:
             read = self.spill(stored)
             with self.each() as lane:
                 place.at(lane).store(read(lane))
 
+    def _store_halves(self, pointer: Pointer, vector: Value, count: Value) -> None:
+        """One store for each bit of the count."""
+        while half := vector.type.lanes // 2:
+            low, high = (vector.shuffle(list(range(at, at + half))) for at in (0, half))
+            rest = Variable(low)
+            with self.builder.when((count & half).ne(0)):
+                (pointer + (count & -2 * half)).store(low)
+                rest.set(high)
+            vector = rest.get()
+
     def gather(self, place: Place, offset: Value, ok: Value) -> Value:
-        b, staging = self.builder, self._staging(place)
+        b = self.builder
         if offset.type.lanes == ok.type.lanes == 1:  # one index for all lanes, as in embedding
+            found = Variable(b.constant(0, STORED[place.dtype].vector(self.width)))
             with b.when(ok, likely=True):
-                staging.store(self.load(place.moved(offset)).splat(self.width))
-        else:
-            offsets, oks = self.spill(offset), self.spill(ok)
-            with self.each() as lane, b.when(oks(lane), likely=True):
-                staging[lane] = place.at(lane)[offsets(lane)]
+                found.set(self.load(place.moved(offset)))
+            return found.get()
+        staging, offsets, oks = self._staging(place), self.spill(offset), self.spill(ok)
+        with self.each() as lane, b.when(oks(lane), likely=True):
+            staging[lane] = place.at(lane)[offsets(lane)]
         return staging.load(self.width)
 
     def scatter(
@@ -131,7 +149,7 @@ class Lanes:
                 target = place.moved(offset)
                 if combine is not None:
                     value = combine(decode(self.load(target), place.dtype), value)
-                self.store(target, value)
+                self.store(target, encode(value, place.dtype))
             return
         values, offsets, oks = self.spill(value), self.spill(offset), self.spill(ok)
         with self.each() as lane:

@@ -348,6 +348,8 @@ ROWS = [
         accepts=NUMERIC,
         tolerance=Tolerance(16),
     ),
+    Row("prims.cummax", _scan("maximum"), _rows(scans=True), tolerance=EQUAL),
+    Row("prims.cummin", _scan("minimum"), _rows(scans=True), tolerance=EQUAL),
     Row("prims.argsort", lambda x: np.argsort(x, kind="stable"), _sortable),
     Row("prims.matmul", np.matmul, _matrices, accepts=NUMERIC, tolerance=SUMMED),
     Row("prims.gather", gather, gathers, _large_gather),
@@ -378,7 +380,7 @@ ROWS = [
 
 _NOT_POINTWISE = (
     "full iota bitcast sum prod amax amin cumsum cumprod argsort matmul gather scatter_ "
-    "item position length check"
+    "cummax cummin item position length check"
 )
 for _row in ROWS:
     if _row.name.removeprefix("prims.") not in _NOT_POINTWISE.split():
