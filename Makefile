@@ -11,7 +11,9 @@ COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops \
 	tests/nn/test_layer_families.py tests/optim/test_updates.py
 BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
-.PHONY: demo test test-cuda test-gpu parity lint format generate wheels clean
+BENCHMARKS := $(filter-out %/calls.py %/chart.py %/gpu.py %/speed.py %/workloads.py,$(wildcard benchmarks/*.py))
+
+.PHONY: demo test test-cuda test-gpu parity bench lint format generate wheels clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train_gpt.py
@@ -32,6 +34,14 @@ test-gpu:
 parity: $(VENV)/.parity
 	$(PYTEST) tests/peer
 	$(BIN)/python checks/parity.py --groups core,nn --least 0.92
+
+# Every benchmark but the GPU's. The workloads' figures and their chart are kept in dist.
+bench: $(VENV)/.bench
+	mkdir -p dist
+	$(BIN)/python benchmarks/speed.py > dist/speed.txt; status=$$?; cat dist/speed.txt; exit $$status
+	$(BIN)/python benchmarks/chart.py dist/speed.txt > dist/speed.svg
+	$(BIN)/python benchmarks/speed.py --workloads calls
+	for script in $(BENCHMARKS); do echo $$script; $(BIN)/python $$script || exit; done
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -56,7 +66,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # A stamp for each extra of the core.
-$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.parity: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.parity $(VENV)/.bench: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[$*]' $(BACKENDS)
 	touch $@
 
