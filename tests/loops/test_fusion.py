@@ -64,7 +64,7 @@ def leaf(*shape):
     [
         (lambda x: x.softmax(1), 3, 2),
         (lambda x: F.gelu(x, approximate="tanh"), 0, 0),
-        (lambda x: F.layer_norm(x, (40,)), 3, 4),
+        (lambda x: F.layer_norm(x, (40,)), 3, 2),
     ],
 )
 def test_an_operator_and_its_backward_are_one_kernel_each(
