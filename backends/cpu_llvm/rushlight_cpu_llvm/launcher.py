@@ -43,16 +43,16 @@ class Task:
     index: Value
     scratch: Pointer  # this thread's own bytes, 64-byte aligned
     parameters: Pointer  # the integers given to ``bind``
-    _arguments: Pointer
+    arguments: Pointer
 
-    def array(self, position: int, element: Type) -> Pointer:
-        return Pointer(self._arguments[position], element)
+    def array(self, position: Value | int, element: Type) -> Pointer:
+        return Pointer(self.arguments[position], element)
 
     def integer(self, position: int) -> Value:
-        return self._arguments[position]
+        return self.arguments[position]
 
     def float(self, position: int) -> Value:
-        return self._arguments.cast(F64)[position]
+        return self.arguments.cast(F64)[position]
 
 
 def task_function(emit: Callable[[Task], Value | None]) -> jit.Generator:

@@ -236,6 +236,12 @@ class Pointer:
             name = f"llvm.masked.store.{value.type.suffix}.p0"
             builder.call(name, None, value, self.address, builder.constant(1, I32), mask)
 
+    def prefetch(self) -> None:
+        """Start to bring this place into the nearest cache. It need not exist."""
+        builder = self.address.builder
+        read, nearest, data = (builder.constant(number, I32) for number in (0, 3, 1))
+        builder.call("llvm.prefetch.p0", None, self, read, nearest, data)
+
     def atomic(self, operation: str, operand: Value | int) -> Value:
         """Apply ``add``, ``or``, ``xchg``... in sequential consistency; return the old value."""
         builder = self.address.builder

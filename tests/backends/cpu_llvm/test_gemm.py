@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import itertools
 import math
@@ -15,8 +16,10 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
+import rushlight
+from rushlight import plugin
 from rushlight_cpu_llvm import elements, jit, launcher
-from rushlight_cpu_llvm.gemm import dots, packing, plan_gemm, tile, tiled
+from rushlight_cpu_llvm.gemm import Epilogue, dots, packing, plan_gemm, tile, tiled
 from rushlight_cpu_llvm.gemm.matrix import panel_width, sum_vector
 from rushlight_cpu_llvm.target import TARGETS
 
@@ -210,8 +213,73 @@ def test_large_products_are_split_correctly(dtype: str) -> None:
 
 
 @pytest.mark.usefixtures("threads")
-def test_the_same_inputs_give_the_same_bits() -> None:
-    a, b = Operand(random((130, 600))), Operand(random((600, 270)))
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_products_with_few_sums_are_cut_across_k(dtype: str) -> None:
+    sizes = [(1, 1, 30_001), (3, 7, 9001), (35, 37, 4001), (1, 300, 1001), (5, 1030, 700)]
+    for (m, n, k), layouts in itertools.product(sizes, [("rows", "columns"), ("columns", "rows")]):
+        check((2, m, k), (k, n), (m, 1), layouts, dtype)
+        check((m, k), (k, n), None, layouts, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_few_rows_read_b_where_it_lies(dtype: str) -> None:
+    for m, (n, k) in itertools.product([1, 5, 7, 20, 64], [(253, 70), (300, 0), (4200, 67)]):
+        check((m, k), (k, n), (1, n), dtype=dtype)
+
+
+@functools.cache
+def scale_and_add() -> plugin.Kernel:
+    """``result = product * scalar + other``, into float64, failing if that is over 1e6."""
+    wide, arrays = rushlight.float64, [plugin.Array(rushlight.float32, False, False)] * 2
+    loads = [plugin.Value("load", rushlight.float32, (), at) for at in (1, 2)]
+    product, other = (plugin.Value("convert", wide, (each,)) for each in loads)
+    scalar, limit = plugin.Value("scalar", wide, (), 0), plugin.Value("constant", wide, (), 1e6)
+    scaled = plugin.Value("mul", wide, (product, scalar))
+    total = plugin.Value("add", wide, (scaled, other))
+    fits = plugin.Value("lt", rushlight.bool, (total, limit))
+    checked = plugin.Value("check", wide, (total, fits), 0)
+    store = plugin.Value("store", wide, (checked,), 0)
+    body = *loads, product, other, scalar, limit, scaled, total, fits, checked, store
+    return plugin.Kernel((plugin.Array(wide, True, False), *arrays), (wide,), 0, body)
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_an_epilogue_runs_on_every_finished_element(layout: str) -> None:
+    sizes = [*SIZES, (130, 300, 600), (300, 3, 200), (2, 300, 1000), (9, 9, 9000)]
+    for (m, n, k), other_shape in itertools.product(sizes, [(1, 1, 0), (2, 0, 0)]):
+        shape = 2, m, n
+        other = random(tuple(x or y for x, y in zip(other_shape, shape, strict=True)))
+        a, b, out = random((2, m, k)), random((k, n), seed=1), np.zeros(shape, np.float32)
+        operands = Operand(out, "dense"), Operand(a, "dense"), Operand(b, layout)
+        arrays = Operand(np.zeros(shape), "dense"), operands[0], Operand(other, "dense")
+        shapes = shape, a.shape, (2, k, n)
+        strides = [each.strides(full) for each, full in zip(operands, shapes, strict=True)]
+        epilogue = Epilogue(scale_and_add(), tuple(each.strides(shape) for each in arrays))
+        launch = plan_gemm("float32", (2,), m, n, k, *strides, epilogue=epilogue)
+        arguments = [part for each in (*operands, *arrays) for part in (each.memory, each.offset)]
+        assert launch(*arguments, 0.5) == 0
+        np.testing.assert_allclose(operands[0].values, a.astype(np.float64) @ b, atol=1e-3)
+        expected = operands[0].values.astype(np.float64) * 0.5 + other
+        np.testing.assert_array_equal(arrays[0].values, expected)
+        arrays[2].values[-1, -1, -1] = 2e6
+        assert launch(*arguments, 0.5) == 1
+
+
+def test_an_epilogue_that_does_not_fit_is_refused() -> None:
+    kernel, strides = scale_and_add(), [(2, 1)] * 3
+    for epilogue in (
+        Epilogue(kernel, tuple(strides[:2])),
+        Epilogue(dataclasses.replace(kernel, positions=1), tuple(strides)),
+    ):
+        with pytest.raises(ValueError, match="an epilogue"):
+            plan_gemm("float32", (), 2, 2, 2, *strides, epilogue=epilogue)
+
+
+@pytest.mark.usefixtures("threads")
+@pytest.mark.parametrize(("m", "n", "k"), [(130, 270, 600), (9, 20, 20_000)])
+def test_the_same_inputs_give_the_same_bits(m: int, n: int, k: int) -> None:
+    a, b = Operand(random((m, k))), Operand(random((k, n)))
     assert len({multiply(a, b).tobytes() for _ in range(5)}) == 1
 
 
@@ -254,12 +322,16 @@ def test_compiles_for_every_target(name: str, dtype: str) -> None:
     vectors = panel_width(vector, target) // vector.lanes
     generators: list[jit.Generator] = [
         *(functools.partial(packing.generate_pack, dtype, layout) for layout in packing.Layout),
-        launcher.task_function(functools.partial(tiled.emit, dtype, dtype == "float16")),
+        launcher.task_function(
+            functools.partial(tiled.emit, dtype, dtype == "float16", dtype == "int64")
+        ),
     ]
     if dtype != "float16":  # which shares the tiles of float32
         generators.append(functools.partial(tile.generate_product, vector, vectors, False))
         generators.append(functools.partial(tile.generate_product, vector, 1, True))
     if dtype != "int64":
-        generators.append(launcher.task_function(functools.partial(dots.emit, dtype, 1, 4)))
+        generators.append(
+            launcher.task_function(functools.partial(dots.emit, dtype, 1, 4, dtype == "float16"))
+        )
     for generate in generators:
         assert jit.compile_object(generate, "kernel", target)

@@ -9,9 +9,9 @@ from __future__ import annotations
 import functools
 import operator
 
-from rushlight_cpu_llvm import elements, jit, launcher
+from rushlight_cpu_llvm import jit, launcher
 from rushlight_cpu_llvm.builder import Variable
-from rushlight_cpu_llvm.gemm import blocks
+from rushlight_cpu_llvm.gemm.blocks import Blocks
 from rushlight_cpu_llvm.gemm.matrix import first_lanes, sum_vector, widen
 from rushlight_cpu_llvm.values import Pointer, Value
 
@@ -19,35 +19,34 @@ SUM_BLOCK = 4096  # terms that are summed apart from the total, to keep rounding
 
 
 @functools.cache
-def load(dtype: str, height: int, width: int) -> int:
-    generate = launcher.task_function(functools.partial(emit, dtype, height, width))
-    return jit.load(f"gemm dots {dtype} {height} {width}", generate)
+def load(dtype: str, height: int, width: int, cuts_depth: bool) -> int:
+    generate = launcher.task_function(functools.partial(emit, dtype, height, width, cuts_depth))
+    return jit.load(f"gemm dots {dtype} {height} {width} {cuts_depth}", generate)
 
 
-def emit(dtype: str, height: int, width: int, task: launcher.Task) -> None:
+def emit(dtype: str, height: int, width: int, cuts_depth: bool, task: launcher.Task) -> Value:
     """Compute ``height`` by ``width`` elements at a time. The output may have any strides."""
-    b = task.builder
+    b, blocks = task.builder, Blocks(task, dtype, cuts_depth)
     totals = b.array(sum_vector(dtype, b.target).vector(1), height * width)
-    with (
-        blocks.each_block(task, dtype, height, width) as block,
-        b.loop(0, block.columns, width) as column,
-        b.loop(0, block.rows, height) as row,
-    ):
-        # A tile that overhangs the edge reads the last row or column again.
-        a_rows = [block.a.at(b.minimum(row + at, block.rows - 1), 0) for at in range(height)]
-        b_columns = [
-            block.b.at(0, b.minimum(column + at, block.columns - 1)) for at in range(width)
-        ]
-        for at, total in enumerate(dot_products(a_rows, b_columns, block.depth, dtype)):
-            totals[at] = total
-        with (
-            b.loop(row, b.minimum(row + height, block.rows)) as i,
-            b.loop(column, b.minimum(column + width, block.columns)) as j,
-        ):
-            result = Variable(totals[(i - row) * width + (j - column)])
-            with b.when(block.has_bias):
-                result.set(result.get() + widen(block.bias.at(i, j).load(), dtype))
-            block.out.at(i, j).store(elements.encode(result.get(), dtype))
+    with blocks.each(height, width) as block:
+        # A tile's columns are far apart, so that each is read as one long run with those that
+        # follow it. The hardware prefetches that up to twice as fast.
+        spacing = (block.columns + (width - 1)) // width
+        with b.loop(0, spacing) as first, b.loop(0, block.rows, height) as row:
+            # A tile that overhangs the edge reads the last row or column again.
+            rows = [b.minimum(row + at, block.rows - 1) for at in range(height)]
+            columns = [b.minimum(first + at * spacing, block.columns - 1) for at in range(width)]
+            runs = [block.a.at(i, 0) for i in rows], [block.b.at(0, j) for j in columns]
+            for at, total in enumerate(dot_products(*runs, block.depth, dtype)):
+                totals[at] = total
+            with (
+                b.loop(row, b.minimum(row + height, block.rows)) as i,
+                b.loop(0, width) as place,
+                b.when((j := first + place * spacing) < block.columns),
+            ):
+                block.store(i, j, totals[(i - row) * width + place], dtype)
+        block.finish(0, block.rows)
+    return blocks.status.get()
 
 
 def dot_products(

@@ -6,8 +6,7 @@ import functools
 from typing import Generic, NamedTuple
 
 from rushlight_cpu_llvm import jit, launcher
-from rushlight_cpu_llvm.gemm import blocks
-from rushlight_cpu_llvm.gemm.blocks import Block, Word
+from rushlight_cpu_llvm.gemm.blocks import Block, Blocks, Word
 from rushlight_cpu_llvm.gemm.matrix import Matrix, choose, panel_width, sum_vector
 from rushlight_cpu_llvm.gemm.packing import store_row
 from rushlight_cpu_llvm.values import I64, POINTER, Pointer, Value
@@ -26,35 +25,45 @@ class Recipe(NamedTuple, Generic[Word]):
     pack_bias: Word
     b_in_place: Word  # whether only its edge is packed
     block_depth: Word
+    spreads: Word  # whether a round's terms are spread evenly over k, or else consecutive
     strip_offset: Word
     strip_stride: Word
     stage_offset: Word
 
 
 @functools.cache
-def load(dtype: str, staged: bool) -> int:
-    generate = launcher.task_function(functools.partial(emit, dtype, staged))
-    return jit.load(f"gemm tiled {dtype} {staged}", generate)
+def load(dtype: str, staged: bool, cuts_depth: bool) -> int:
+    generate = launcher.task_function(functools.partial(emit, dtype, staged, cuts_depth))
+    return jit.load(f"gemm tiled {dtype} {staged} {cuts_depth}", generate)
 
 
-def emit(dtype: str, staged: bool, task: launcher.Task) -> None:
+def emit(dtype: str, staged: bool, cuts_depth: bool, task: launcher.Task) -> Value:
     """If ``staged``, a block is summed in scratch memory, on top of its bias, and then stored."""
-    b = task.builder
-    vector = sum_vector(dtype, b.target)
+    b, blocks = task.builder, Blocks(task, dtype, cuts_depth, len(Recipe._fields))
+    vector, recipe = sum_vector(dtype, b.target), Recipe(*blocks.own)
     width, scratch = panel_width(vector, b.target), task.scratch.cast(vector.vector(1))
-    recipe = Recipe(*blocks.own_parameters(task, len(Recipe._fields)))
-    with blocks.each_block(task, dtype, ROW_UNIT, width, len(recipe)) as block:
-        if not staged:
+    with blocks.each(ROW_UNIT, width) as block:
+        if staged:
+            _multiply_staged(block, recipe, scratch, width, dtype)
+        else:
             _multiply(block, recipe, scratch, width)
-            return
-        stride = (block.columns + (vector.lanes - 1)) & -vector.lanes
-        stage = Matrix(scratch + recipe.stage_offset, stride, b.constant(1, I64))
-        with b.when(block.has_bias):
-            panels = stage.as_panels(width)
-            b.call(recipe.pack_bias, None, *panels, *block.bias, block.rows, block.columns)
-        _multiply(block._replace(out=stage, bias=stage), recipe, scratch, width)
-        with b.loop(0, block.rows) as row:
-            store_row(block.out.at(row, 0), stage.at(row, 0), block.columns, dtype)
+    return blocks.status.get()
+
+
+def _multiply_staged(
+    block: Block, recipe: Recipe[Value], scratch: Pointer, width: int, dtype: str
+) -> None:
+    b = block.rows.builder
+    stride = (block.columns + (width - 1)) & -width
+    stage = Matrix(scratch + recipe.stage_offset, stride, b.constant(1, I64))
+    with b.when(block.has_bias):
+        panels = stage.as_panels(width)
+        b.call(recipe.pack_bias, None, *panels, *block.bias, block.rows, block.columns)
+    staged = block._replace(out=stage, bias=stage, finish=lambda *rows: None)
+    _multiply(staged, recipe, scratch, width)
+    with b.loop(0, block.rows) as row:
+        store_row(block.out.at(row, 0), stage.at(row, 0), block.columns, dtype)
+    block.finish(0, block.rows)
 
 
 def _choose(condition: Value, yes: Matrix, no: Matrix) -> Matrix:
@@ -74,13 +83,18 @@ def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int)
     first_packed = b.select(b_in_place, whole, 0)
     packed = Matrix(scratch, b.constant(width, I64), recipe.block_depth * width)
     strip = Matrix(scratch + recipe.strip_offset, recipe.strip_stride, b.constant(1, I64))
-    strip_rows = b.select(packs_a, STRIP_ROWS, block.rows)
+    strip_rows = b.select(packs_a | block.has_epilogue, STRIP_ROWS, block.rows)
     null = Pointer(b.constant(0, POINTER), scratch.element)
 
     # One round even if k is zero, to write zeros or the bias.
-    with b.loop(0, b.maximum(block.depth, 1), recipe.block_depth) as step:
-        depth = b.minimum(block.depth - step, recipe.block_depth)
-        right = block.b.moved(step, 0)
+    rounds = (b.maximum(block.depth, 1) + (recipe.block_depth - 1)) // recipe.block_depth
+    spreads = recipe.spreads.ne(0)
+    spacing = b.select(spreads, rounds, 1)
+    with b.loop(0, rounds) as turn:
+        step = b.select(spreads, turn, turn * recipe.block_depth)
+        depth = b.minimum((block.depth - step + (spacing - 1)) // spacing, recipe.block_depth)
+        terms = block.a.moved(0, step)._replace(column_stride=block.a.column_stride * spacing)
+        right = block.b.moved(step, 0)._replace(row_stride=block.b.row_stride * spacing)
         with b.when(first_packed < block.columns):
             count = block.columns - first_packed
             b.call(recipe.pack_b, None, *packed, *right.moved(0, first_packed), depth, count)
@@ -90,9 +104,9 @@ def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int)
         with b.loop(0, block.rows, strip_rows) as row:
             rows = b.minimum(block.rows - row, strip_rows)
             with b.when(packs_a):
-                source = block.a.moved(row, step)
+                source = terms.moved(row, 0)
                 b.call(recipe.pack_a, None, *strip.as_panels(width), *source, rows, depth)
-            left = _choose(packs_a, strip, block.a.moved(row, step))
+            left = _choose(packs_a, strip, terms.moved(row, 0))
             for product, column, columns, factor in (
                 (recipe.product, 0, whole, panels),
                 (recipe.edge_product, whole, edge, edge_panel),
@@ -102,3 +116,5 @@ def _multiply(block: Block, recipe: Recipe[Value], scratch: Pointer, width: int)
                     bias = bias._replace(start=choose(block.has_bias, bias.start, null))
                     addend = _choose(step > 0, out, bias)
                     b.call(product, None, *out, *addend, *left, *factor, rows, columns, depth)
+            with b.when(turn.eq(rounds - 1)):
+                block.finish(row, rows)

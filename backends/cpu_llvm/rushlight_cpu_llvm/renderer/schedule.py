@@ -141,6 +141,19 @@ def _address(kernel: plugin.Kernel, variant: nest.Variant) -> int:
     return jit.load(f"{variant}\n{kernel.text}", generator(kernel, variant))
 
 
+class Task(NamedTuple):
+    """A kernel's task function, for other generated code to call on parts of a geometry."""
+
+    address: int
+    signature: tuple[int, ...]
+    width: int  # the rows in a step
+
+
+def load_task(kernel: plugin.Kernel, geometry: plugin.Geometry) -> Task:
+    variant = choose_variant(kernel, geometry, host_target())
+    return Task(_address(kernel, variant), _traits(kernel).signature, variant.width)
+
+
 def _steps(geometry: plugin.Geometry, variant: nest.Variant) -> int:
     if variant.tiled:
         return tiles.count(geometry.parallel, geometry.rows)
