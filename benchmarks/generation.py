@@ -19,6 +19,7 @@ PROMPT = "The keeper of the lighthouse trimmed the wick, climbed the stairs and"
 
 def serve(name, dtype, tokens):
     """Generate once for each line read, and report the seconds and the tokens."""
+    del sys.path[0]  # transformers would take this folder's files for optional packages
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
