@@ -57,9 +57,11 @@ def _prepare(generate: Generator, name: str, target: Target) -> Any:
     parsed = llvm.parse_assembly(str(module.ir))
     parsed.data_layout = str(_machine(target).target_data)
     parsed.verify()
-    # Generators emit their own vectors, so the one pass needed puts variables in registers.
+    # Generators emit their own vectors, so two passes do: one puts variables in registers, and one
+    # folds constants, which instruction selection would not see across blocks.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
+    passes.add_sccp_pass()
     passes.run(parsed, llvm.create_pass_builder(_machine(target), llvm.PipelineTuningOptions()))
     return parsed
 
