@@ -1,4 +1,4 @@
-"""Time convolution, pooling and batch norm layers beside PyTorch, in alternating rounds.
+"""Time convolutional layers and networks beside PyTorch, in alternating rounds.
 
     python benchmarks/convolution.py [--seconds 0.05] [PART_OF_A_NAME ...]
 
@@ -55,7 +55,55 @@ LAYERS = [
     ("batch norm", (32, 32, 32, 32), "BatchNorm2d", 32),
     ("batch norm at 7", (32, 256, 7, 7), "BatchNorm2d", 256),
     ("batch norm channels_last", (32, 32, 32, 32), "BatchNorm2d", 32),
+    ("ResNet-18", (1, 3, 224, 224), "resnet"),
+    ("ResNet-18 channels_last", (1, 3, 224, 224), "resnet"),
+    ("MobileNetV2", (1, 3, 224, 224), "mobilenet"),
+    ("MobileNetV2 channels_last", (1, 3, 224, 224), "mobilenet"),
 ]
+
+
+def conv_norm(nn, takes, gives, size, stride=1, groups=1):
+    conv = nn.Conv2d(takes, gives, size, stride, size // 2, groups=groups, bias=False)
+    return conv, nn.BatchNorm2d(gives)
+
+
+def residual(nn, body, skip):
+    class Residual(nn.ModuleList):
+        def forward(self, x):
+            return self[0](x) + self[1](x)
+
+    return Residual([nn.Sequential(*body), nn.Sequential(*skip)])
+
+
+def classifier(nn, layers, width):
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000))
+
+
+def resnet(nn):
+    layers, takes = [*conv_norm(nn, 3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], 64
+    for gives in 64, 64, 128, 128, 256, 256, 512, 512:
+        stride = gives // takes
+        body = *conv_norm(nn, takes, gives, 3, stride), nn.ReLU(), *conv_norm(nn, gives, gives, 3)
+        skip = conv_norm(nn, takes, gives, 1, stride) if stride > 1 else ()
+        layers, takes = [*layers, residual(nn, body, skip), nn.ReLU()], gives
+    return classifier(nn, layers, takes)
+
+
+def mobilenet(nn):
+    layers, takes = [*conv_norm(nn, 3, 32, 3, 2), nn.ReLU6()], 32
+    stages = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+    for gives, blocks, first_stride in stages:
+        for stride in first_stride, *[1] * (blocks - 1):
+            wide = takes if gives == 16 else 6 * takes
+            body = [] if wide == takes else [*conv_norm(nn, takes, wide, 1), nn.ReLU6()]
+            body += *conv_norm(nn, wide, wide, 3, stride, wide), nn.ReLU6()
+            body += conv_norm(nn, wide, gives, 1)
+            layers += [residual(nn, body, ())] if takes == gives else body
+            takes = gives
+    return classifier(nn, [*layers, *conv_norm(nn, takes, 1280, 1), nn.ReLU6()], 1280)
+
+
+NETWORKS = {"resnet": resnet, "mobilenet": mobilenet}
 
 
 def steps(library, name, shape, kind, *arguments):
@@ -66,7 +114,8 @@ def steps(library, name, shape, kind, *arguments):
         "float64": {"dtype": library.float64},
     }.get(option, {})
     x = library.from_numpy(generator.standard_normal(shape, np.float32)).to(**form)
-    layer, frozen = (getattr(library.nn, kind)(*arguments).to(**form) for _ in range(2))
+    build = functools.partial(NETWORKS[kind], library.nn) if kind in NETWORKS else getattr(library.nn, kind)
+    layer, frozen = (build(*arguments).to(**form) for _ in range(2))
     inputs = [x.requires_grad_(), *layer.parameters()]
     grad = layer(x).detach()
     infer = library.no_grad()(functools.partial(frozen.eval(), x))

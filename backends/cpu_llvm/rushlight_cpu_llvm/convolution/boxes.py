@@ -37,6 +37,10 @@ class Layout(NamedTuple):
         batch, _, *spatial = zip(self.shape, self.strides, strict=True)
         return [batch, *[(1, 0)] * (RANK - 1 - len(spatial)), *spatial]
 
+    def touched(self, staged: int) -> int:
+        """The channels that pass through the cache with so many: all, if they are interleaved."""
+        return max(staged, 2 * self.channels) if self.strides[1] == 1 and staged < self.channels else staged
+
     @property
     def position_stride(self) -> int | None:
         """The stride that steps through all the spatial dimensions, if there is one."""
@@ -156,7 +160,7 @@ class Boxes:
                     math.prod(boxes.written) > _MOST_WINDOWS * (1 if saves else 8)
                     or (crowded and smaller.windows >= _FEWEST_WINDOWS)
                     or (boxes.total < wanted and smaller.windows >= _FEWEST_WINDOWS // 4)
-                    or staged * position_bytes > MOST_BYTES // 2
+                    or (staged * position_bytes > MOST_BYTES // 2 and saves)
                 ):
                     return boxes
                 boxes = smaller

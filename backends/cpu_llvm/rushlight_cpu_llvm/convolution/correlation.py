@@ -30,6 +30,7 @@ PACKED, OUT, SOURCE, WEIGHT, BIAS = range(5)
 class Recipe(NamedTuple, Generic[Word]):
     """The parameters that follow the panels'. Regions and tables are given by their positions."""
 
+    stage_source: Word
     stage: Word
     unstage: Word
     tasks: Word
@@ -118,11 +119,12 @@ def plan(
     slides, taps = _phases(windows, out, adjoint)
     count = math.prod([slide.windows for slide in slides])
     threads = cutting.threads_for(count * panels.total * panels.width * (depth + 16))
-    staged_channels = ceiling(panels.takes, lanes) * lanes
+    stage_source, pitch = staging.plan_source(dtype, panels.takes, lanes)
+    staged_channels = ceiling(panels.takes, pitch) * pitch
     wanted = ceiling(2 * threads - 1, panels.total)
-    boxes = Boxes.fitting(slides, staged_channels * vector.size, wanted)
+    boxes = Boxes.fitting(slides, source.touched(staged_channels) * vector.size, wanted)
 
-    target_offset = math.prod(boxes.read) * staged_channels
+    target_offset = ceiling(math.prod(boxes.read) * staged_channels, lanes) * lanes
     bias_offset = target_offset + math.prod(boxes.written) * panels.width
     packed_offset = bias_offset + panels.width
     # Packing in advance costs a launch and a trip through memory, which only reuse repays.
@@ -135,12 +137,13 @@ def plan(
         weight.strides[1::-1] if adjoint and not depthwise else weight.strides[:2]
     )
     tables = cutting.Tables(len(Panels._fields) + len(Recipe._fields))
-    channels = Axis.whole(summed, summed_stride), boxes.channels(summed, lanes)
-    phases = _plan_phases(tables, boxes, taps, channels, weight, given_stride, lanes)
+    channels = Axis.whole(summed, summed_stride), boxes.channels(summed, pitch)
+    phases = _plan_phases(tables, boxes, taps, channels, weight, given_stride, pitch, lanes)
     steps = boxes.total * panels.total
     # Tasks that share a box each stage it.
     tasks = min(steps, threads * min(4, ceiling(boxes.total * groups, 2 * threads)))
     recipe = Recipe(
+        stage_source,
         staging.load_stage(dtype),
         staging.load_unstage(vector, dtype),
         tasks if threads > 1 else 1,
@@ -151,7 +154,7 @@ def plan(
         tables.add(
             cutting.region(bias_stride or 0, [Axis(bias_stride is not None, 0, 0, 1, 1, 1)])
         ),
-        tables.add(boxes.corners(lanes)),
+        tables.add(boxes.corners(pitch)),
         tables.add(boxes.places(lanes)),
         tables.add(itertools.chain(*phases)),
         len(phases),
@@ -191,11 +194,12 @@ def _plan_phases(
     channels: tuple[Axis[int], list[int]],
     weight: Layout,
     given_stride: int,
+    pitch: int,
     lanes: int,
 ) -> list[Phase[int]]:
     """The terms of a phase are in the order that the weights have in memory."""
     filter_strides = [stride for _, stride in weight.dimensions[1:]]
-    read_strides = cutting.staged_strides(boxes.read, lanes)[1:]
+    read_strides = cutting.staged_strides(boxes.read, pitch)[1:]
     written_strides = cutting.staged_strides(boxes.written, lanes)
     places = cutting.offsets(map(cutting.steps, map(len, taps), written_strides))
     phases, depth = [], 0
@@ -262,7 +266,7 @@ def emit(dtype: str, task: launcher.Task) -> None:
         panel = tile.find_panel(panels, index)
         with b.when(step.eq(first) | panel.column.eq(0)):
             staging.copy(
-                recipe.stage,
+                recipe.stage_source,
                 scratch,
                 source,
                 words + recipe.source,

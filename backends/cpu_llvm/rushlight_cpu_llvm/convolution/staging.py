@@ -65,6 +65,13 @@ class Box:
         with b.loop(self.first, self.last, length) as start:
             yield b.minimum(start, self.last - length)
 
+    def pad(self, row: Pointer, inside: Value, fill: Value) -> None:
+        """Fill the places of a staged row that the tensor has nothing for."""
+        b = fill.builder
+        for margin in (0, self.first), (b.select(inside, self.last, 0), self.row.extent):
+            with b.loop(*margin) as x:
+                (row + x * fill.type.lanes).store(fill)
+
     def has_runs(self, length: int) -> Value:
         return self.row.stride.eq(1) & (self.last - self.first >= length)
 
@@ -107,9 +114,7 @@ def generate_stage(dtype: str, fill: float, module: Module, name: str) -> None:
             has_vectors = box.channel_stride.eq(1) & (channel + lanes <= channels)
             with box.rows(cursor, lanes) as (staged, offset, inside):
                 row = scratch + staged
-                for margin in (0, box.first), (b.select(inside, box.last, 0), box.row.extent):
-                    with b.loop(*margin) as x:
-                        (row + x * lanes).store(b.constant(fill, vector))
+                box.pad(row, inside, b.constant(fill, vector))
                 with b.when(inside), b.branch(box.has_runs(side)) as (by_runs, by_positions):
                     with by_runs, box.runs(side) as x:
                         at, place = offset + x, row + x * lanes
@@ -128,6 +133,33 @@ def generate_stage(dtype: str, fill: float, module: Module, name: str) -> None:
                             for lane, start in enumerate(starts):
                                 value = value.with_lane(lane, start[at])
                             (row + x * lanes).store(widen(value, dtype))
+
+
+@functools.cache
+def load_stage_apart(dtype: str) -> int:
+    return jit.load(f"stage apart {dtype}", functools.partial(generate_stage_apart, dtype))
+
+
+def generate_stage_apart(dtype: str, module: Module, name: str) -> None:
+    """Define a ``stage`` that gives each channel a plane, for groups too small to fill a vector."""
+    with module.function(name, None, *_PARAMETERS, exported=True) as b:
+        vector = sum_vector(dtype, b.target)
+        scratch = Pointer(b.arguments[0], vector.vector(1))
+        tensor = Pointer(b.arguments[1], elements.STORED[dtype])
+        box, cursor = Box(Pointer(b.arguments[2], I64), b.arguments[4]), Variable(b.constant(0, I64))
+        with b.loop(0, b.arguments[3]) as channel, box.rows(cursor, 1) as (staged, offset, inside):
+            row, source = scratch + staged, tensor + (channel * box.channel_stride + offset)
+            box.pad(row, inside, b.constant(0, row.element))
+            with b.when(inside), b.branch(box.has_runs(vector.lanes)) as (by_runs, by_positions):
+                with by_runs, box.runs(vector.lanes) as x:
+                    (row + x).store(widen((source + x).load(vector.lanes), dtype))
+                with by_positions, b.loop(box.first, box.last) as x:
+                    row[x] = elements.decode(source[x * box.row.stride], dtype)
+
+
+def plan_source(dtype: str, channels: int, lanes: int) -> tuple[int, int]:
+    """The function that stages the source of a group, and the channels that share a plane."""
+    return (load_stage_apart(dtype), 1) if channels < lanes else (load_stage(dtype), lanes)
 
 
 @functools.cache

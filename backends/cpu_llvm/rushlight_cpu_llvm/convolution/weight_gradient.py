@@ -29,6 +29,7 @@ _BAND_CHANNELS = 128  # the most that are staged at once
 class Recipe(NamedTuple, Generic[Word]):
     """The parameters that follow the panels'. Regions and tables are given by their positions."""
 
+    stage_source: Word
     stage: Word
     unstage: Word
     parts: Word
@@ -65,22 +66,24 @@ def plan(
     threads = cutting.threads_for(count * (sums + 16 * panels.total * panels.width))
     most_parts = min(count // _PART_WINDOWS, threads * _PART_BYTES // (sums * vector.size))
     parts = max(1, min(most_parts, 4 * threads if threads > 1 else 1))
-    band = ceiling(panels.takes, ceiling(panels.takes, _BAND_CHANNELS) * lanes) * lanes
-    boxes = Boxes.fitting(slides, band * vector.size, parts)
+    stage_source, pitch = staging.plan_source(dtype, panels.takes, lanes)
+    band = ceiling(panels.takes, ceiling(panels.takes, _BAND_CHANNELS) * pitch) * pitch
+    boxes = Boxes.fitting(slides, source.touched(band) * vector.size, parts)
     parts = min(parts, boxes.total)
     parts -= parts % threads if parts > threads else 0
     band, shares = _divide_channels(panels, band, lanes, threads // math.gcd(threads, parts))
 
-    grad_offset = math.prod(boxes.read) * band
+    grad_offset = ceiling(math.prod(boxes.read) * band, lanes) * lanes
     zeros_offset = grad_offset + boxes.windows * panels.width
     scratch = (zeros_offset + panels.width) * vector.size
     if scratch > cutting.MOST_BYTES:
         return None
     # A depthwise tile takes a whole vector of channels in one row.
-    channels, taps = min(band, out.channels), boxes.taps(windows, lanes)
+    channels, taps = min(band, out.channels), boxes.taps(windows, pitch)
     dimensions = (channels, out.strides[1]), *out.dimensions[1:]
     tables = cutting.Tables(len(Panels._fields) + len(Recipe._fields))
     recipe = Recipe(
+        stage_source,
         staging.load_stage(dtype),
         staging.load_unstage(vector, dtype),
         *(parts, ceiling(panels.takes, band), band, shares),
@@ -88,8 +91,8 @@ def plan(
         tables.add(boxes.source(source)),
         tables.add(boxes.target(grad)),
         tables.add(cutting.region(filter_size, [Axis.whole(filter_size, 1)])),
-        tables.add(boxes.corners(lanes)),
-        tables.add(cutting.offsets([boxes.channels(channels, lanes), taps])),
+        tables.add(boxes.corners(pitch)),
+        tables.add(cutting.offsets([boxes.channels(channels, pitch), taps])),
         tables.add(cutting.offsets([cutting.steps(n, step * lanes) for n, step in dimensions])),
         *(out.strides[1] * lanes, len(taps), filter_size, grad_offset, zeros_offset),
     )
@@ -154,7 +157,7 @@ def emit(dtype: str, task: launcher.Task) -> None:
         channels = b.minimum(panel.source_channels - channel, recipe.band_channels)
         with b.when(index.eq(first) | panel.column.eq(0)):
             staging.copy(
-                recipe.stage,
+                recipe.stage_source,
                 scratch,
                 source,
                 words + recipe.source,
