@@ -114,7 +114,11 @@ def steps(library, name, shape, kind, *arguments):
         "float64": {"dtype": library.float64},
     }.get(option, {})
     x = library.from_numpy(generator.standard_normal(shape, np.float32)).to(**form)
-    build = functools.partial(NETWORKS[kind], library.nn) if kind in NETWORKS else getattr(library.nn, kind)
+    build = (
+        functools.partial(NETWORKS[kind], library.nn)
+        if kind in NETWORKS
+        else getattr(library.nn, kind)
+    )
     layer, frozen = (build(*arguments).to(**form) for _ in range(2))
     inputs = [x.requires_grad_(), *layer.parameters()]
     grad = layer(x).detach()

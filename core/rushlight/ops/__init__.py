@@ -10,6 +10,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     algebra,
     arithmetic,
     attention,
+    batch_normalization,
     contractions,
     conversion,
     convolution,

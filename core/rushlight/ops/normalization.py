@@ -1,25 +1,22 @@
-"""Normalization layers' operators."""
+"""Layer, RMS and group normalization."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from rushlight.autograd._derivative import Derivative
 from rushlight.autograd.grad_mode import is_grad_enabled
 from rushlight.dispatch.keys import Plan
-from rushlight.dispatch.operator import Operator
 from rushlight.ops._declare import composite, staged
-from rushlight.ops._families import pointwise, rowwise
+from rushlight.ops._families import rowwise
 from rushlight.ops._promotion import FLOATING
-from rushlight.ops.joining import suggested_format
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
-from rushlight.tensors.strides import Shape, contiguous_format
+from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
 
 
-def _standardize(x: Tensor, dim: Shape, eps: Tensor) -> tuple[Tensor, ...]:
+def standardize(x: Tensor, dim: Shape, eps: Tensor) -> tuple[Tensor, ...]:
     """The rows with mean 0 and variance 1; and their old mean, 1 / deviation and variance."""
     mean = x.mean(dim, keepdim=True)
     centred = x - mean
@@ -44,7 +41,7 @@ def _through_standardizing(
 def _from_the_input(
     grad: Tensor, input: Tensor, weight: Tensor | None, dim: Shape, eps: Tensor
 ) -> Tensor:
-    unit, _, scale, _ = _standardize(input, dim, eps)
+    unit, _, scale, _ = standardize(input, dim, eps)
     return _through_standardizing(grad, weight, unit, scale, dim)
 
 
@@ -59,7 +56,7 @@ def _from_statistics(
     return _through_standardizing(grad, weight, (input - mean) * rstd, rstd, dim)
 
 
-def _input_gradient(
+def input_gradient(
     grad: Tensor,
     input: Tensor,
     weight: Tensor | None,
@@ -104,7 +101,7 @@ def _weight_gradient(
     return _sum_over_rows(grad, input, mean, rstd, shared)
 
 
-def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+def affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
 
@@ -116,7 +113,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     keep=("weight", "bias", "mean", "rstd"),
     derivative=Derivative(
         "NativeLayerNormBackward0",
-        input=_input_gradient,
+        input=input_gradient,
         weight=_weight_gradient,
         bias=lambda grad: grad,
     ),
@@ -124,154 +121,11 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
 def _layer_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, dim: Shape, eps: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    unit, mean, scale, _ = _standardize(input, dim, eps)
-    return _affine(unit, weight, bias), mean, scale
+    unit, mean, scale, _ = standardize(input, dim, eps)
+    return affine(unit, weight, bias), mean, scale
 
 
-@rowwise(
-    "_batch_norm_backward(Tensor grad, Tensor input, Tensor? weight, Tensor mean, Tensor rstd,"
-    " int[] dim) -> (Tensor, Tensor weight_grad, Tensor bias_grad)",
-    keep=("weight", "mean", "rstd", "weight_grad", "bias_grad"),
-)
-def _batch_norm_backward(
-    grad: Tensor, input: Tensor, weight: Tensor | None, mean: Tensor, rstd: Tensor, dim: Shape
-) -> tuple[Tensor, ...]:
-    # The two sums that the input's gradient needs are those of the parameters: two sweeps in all.
-    unit = (input - mean) * rstd
-    along = grad * unit
-    rest = grad - grad.mean(dim, keepdim=True) - unit * along.mean(dim, keepdim=True)
-    scale = _affine(rstd, weight, None)
-    return rest * scale, along.sum(dim, keepdim=True), grad.sum(dim, keepdim=True)
-
-
-@rowwise(
-    "_batch_norm_sums(Tensor grad, Tensor input, Tensor mean, Tensor rstd, int[] dim)"
-    " -> (Tensor weight_grad, Tensor bias_grad)",
-    keep=("mean", "rstd", "weight_grad", "bias_grad"),
-)
-def _parameter_gradients(
-    grad: Tensor, input: Tensor, mean: Tensor, rstd: Tensor, dim: Shape
-) -> tuple[Tensor, ...]:
-    return (grad * ((input - mean) * rstd)).sum(dim, keepdim=True), grad.sum(dim, keepdim=True)
-
-
-def _batch_norm_gradients(
-    grad: Tensor,
-    needs: Sequence[object],
-    input: Tensor,
-    weight: Tensor | None,
-    mean: Tensor,
-    rstd: Tensor,
-    dim: Shape,
-    eps: float,
-) -> Sequence[Tensor | None]:
-    if is_grad_enabled():  # the saved statistics have no history
-        return (
-            _input_gradient(grad, input, weight, dim, eps) if needs[0] else None,
-            grad * _layer_norm(input, None, None, dim, eps)[0] if needs[1] else None,
-            grad,
-        )
-    if not needs[0]:
-        return None, *_parameter_gradients(grad, input, mean, rstd, dim)
-    return tuple(_batch_norm_backward.call(grad, input, weight, mean, rstd, dim))
-
-
-_NORMALIZED = "input", "weight", "bias"
-
-
-@rowwise(
-    "_batch_norm(Tensor input, Tensor? weight, Tensor? bias, int[] dim, float eps)"
-    " -> (Tensor, Tensor mean, Tensor rstd, Tensor variance)",
-    accepts=FLOATING,
-    keep=("weight", "bias", "mean", "rstd", "variance"),
-    derivative=Derivative("NativeBatchNormBackward0", (_NORMALIZED, _batch_norm_gradients)),
-)
-def _batch_norm(
-    input: Tensor, weight: Tensor | None, bias: Tensor | None, dim: Shape, eps: Tensor
-) -> tuple[Tensor, ...]:
-    unit, *statistics = _standardize(input, dim, eps)
-    return _affine(unit, weight, bias), *statistics
-
-
-# With channels last, a channel's row is spread over the whole tensor, and no cache holds it from
-# one sweep to the next. So each sweep is a kernel of its own, which threads can share by position.
-
-
-@rowwise(
-    "_batch_norm_variance(Tensor input, Tensor mean, int[] dim, float eps)"
-    " -> (Tensor rstd, Tensor variance)",
-    keep=("mean", "rstd", "variance"),
-)
-def _spread(input: Tensor, mean: Tensor, dim: Shape, eps: Tensor) -> tuple[Tensor, ...]:
-    centred = input - mean
-    variance = (centred * centred).mean(dim, keepdim=True)
-    return (variance + eps).rsqrt(), variance
-
-
-@pointwise(
-    "_batch_norm_input_backward(Tensor grad, Tensor input, Tensor? weight, Tensor mean,"
-    " Tensor rstd, Tensor weight_grad, Tensor bias_grad, float share) -> Tensor",
-    keep=("weight", "mean", "rstd", "weight_grad", "bias_grad"),
-)
-def _gradient_from_sums(
-    grad: Tensor,
-    input: Tensor,
-    weight: Tensor | None,
-    mean: Tensor,
-    rstd: Tensor,
-    weight_grad: Tensor,
-    bias_grad: Tensor,
-    share: Tensor,
-) -> Tensor:
-    explained = (input - mean) * rstd * weight_grad + bias_grad
-    return (grad - explained * share) * _affine(rstd, weight, None)
-
-
-def _gradients_by_sweeps(
-    grad: Tensor,
-    needs: Sequence[object],
-    input: Tensor,
-    weight: Tensor | None,
-    mean: Tensor,
-    rstd: Tensor,
-    dim: Shape,
-    eps: float,
-) -> Sequence[Tensor | None]:
-    if is_grad_enabled() or not needs[0]:
-        return _batch_norm_gradients(grad, needs, input, weight, mean, rstd, dim, eps)
-    sums, share = _parameter_gradients(grad, input, mean, rstd, dim), mean.numel() / input.numel()
-    return _gradient_from_sums(grad, input, weight, mean, rstd, *sums, share), *sums
-
-
-@pointwise(
-    "_batch_norm_given(Tensor input, Tensor? weight, Tensor? bias, Tensor mean, Tensor rstd,"
-    " int[] dim, float eps) -> Tensor",
-    keep=("weight", "bias", "mean", "rstd"),
-    derivative=Derivative("NativeBatchNormBackward0", (_NORMALIZED, _gradients_by_sweeps)),
-)
-def _standardize_by(
-    input: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, rstd: Tensor
-) -> Tensor:
-    # The derivative takes the statistics to be the input's own, over ``dim``.
-    return _affine((input - mean) * rstd, weight, bias)
-
-
-def _measure(
-    input: Tensor, weight: Tensor | None, bias: Tensor | None, dims: Shape, eps: float
-) -> Sequence[Tensor]:
-    """The results of ``_batch_norm``, in the way that suits the input's layout."""
-    is_interleaved = 0 in dims and suggested_format(input) is not contiguous_format
-    # ``vmap`` would not move the ``dim`` of a pointwise operator.
-    is_wrapped = any(x is not None and x._impl.level for x in (input, weight, bias))
-    if not is_interleaved or is_wrapped or not input.is_floating_point() or not input.numel():
-        return tuple(_batch_norm.call(input, weight, bias, dims, eps))
-    values = input.detach()
-    mean = values.mean(dims, keepdim=True, dtype=dtypes.widened(input.dtype))
-    rstd, variance = _spread(values, mean, dims, eps)
-    return _standardize_by(input, weight, bias, mean, rstd, dims, eps), mean, rstd, variance
-
-
-def _check_parameters(name: str, input: Tensor, shape: Shape, **given: Tensor | None) -> None:
+def check_parameters(name: str, input: Tensor, shape: Shape, **given: Tensor | None) -> None:
     dtype = input._impl.dtype
     for role, x in given.items():
         if x is not None and (
@@ -302,7 +156,7 @@ def layer_norm(
 ) -> Plan:
     """Bring the last dimensions to mean 0 and variance 1, then scale and shift them."""
     dims = _last_dims("layer_norm", input, normalized_shape)
-    _check_parameters("layer_norm", input, normalized_shape, weight=weight, bias=bias)
+    check_parameters("layer_norm", input, normalized_shape, weight=weight, bias=bias)
     return lambda x, shape, weight, bias, eps: _layer_norm.call(x, weight, bias, dims, eps)[0]
 
 
@@ -317,7 +171,7 @@ def _rms_input_gradient(
     grad: Tensor, input: Tensor, weight: Tensor | None, dim: Shape, eps: Tensor
 ) -> Tensor:
     scale = _inverse_rms(input, dim, eps)
-    grad, unit = _affine(grad, weight, None), input * scale
+    grad, unit = affine(grad, weight, None), input * scale
     return (grad - unit * (grad * unit).mean(dim, keepdim=True)) * scale
 
 
@@ -341,7 +195,7 @@ def _rms_norm(
     input: Tensor, weight: Tensor | None, dim: Shape, eps: Tensor
 ) -> tuple[Tensor, Tensor]:
     scale = _inverse_rms(input, dim, eps)
-    return _affine(input * scale, weight, None).to(input.dtype), scale
+    return affine(input * scale, weight, None).to(input.dtype), scale
 
 
 @composite(
@@ -365,7 +219,7 @@ def rms_norm(
     return _rms_norm.call(input, weight, dims, eps)[0]
 
 
-def _channels(name: str, input: Tensor) -> int:
+def channels_of(name: str, input: Tensor) -> int:
     if input.ndim < 2:
         raise RuntimeError(
             f"{name}: expected an input (batch, channels, ...), got shape {input._impl.shape}"
@@ -373,7 +227,7 @@ def _channels(name: str, input: Tensor) -> int:
     return input._impl.shape[1]
 
 
-def _viewed(x: Tensor | None, *shape: int) -> Tensor | None:
+def viewed(x: Tensor | None, *shape: int) -> Tensor | None:
     return None if x is None else x.view(shape)
 
 
@@ -390,99 +244,11 @@ def group_norm(
     cudnn_enabled: bool,
 ) -> Tensor:
     """Standardize each sample's groups of channels, then scale and shift each channel."""
-    shape, channels = input._impl.shape, _channels("group_norm", input)
+    shape, channels = input._impl.shape, channels_of("group_norm", input)
     if num_groups <= 0 or channels % num_groups:
         raise RuntimeError(f"group_norm: cannot split {channels} channels into {num_groups} groups")
-    _check_parameters("group_norm", input, (channels,), weight=weight, bias=bias)
+    check_parameters("group_norm", input, (channels,), weight=weight, bias=bias)
     groups = num_groups, channels // num_groups
     grouped = input.reshape(shape[0], *groups, math.prod(shape[2:]))
-    weight, bias = _viewed(weight, *groups, 1), _viewed(bias, *groups, 1)
+    weight, bias = viewed(weight, *groups, 1), viewed(bias, *groups, 1)
     return _layer_norm.call(grouped, weight, bias, (2, 3), eps)[0].view(shape)
-
-
-@pointwise(
-    "_rescale(Tensor input, Tensor mean, Tensor scale, Tensor? bias) -> Tensor",
-    accepts=FLOATING,
-    keep=("mean", "scale", "bias"),
-    derivative=Derivative(
-        "NativeBatchNormBackward0",
-        input=lambda grad, scale: grad * scale,
-        scale=lambda grad, input, mean: grad * (input - mean),
-        bias=lambda grad: grad,
-    ),
-)
-def _rescale(input: Tensor, mean: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
-    return _affine(input - mean, scale, bias)
-
-
-@pointwise("_blend(Tensor self, Tensor seen, float kept, float taken) -> Tensor")
-def _blend(self: Tensor, seen: Tensor, kept: Tensor, taken: Tensor) -> Tensor:
-    return self * kept + seen * taken
-
-
-def _declare_with_statistics(name: str, flag: str, first: Shape, doc: str) -> Operator:
-    """A normalization over the dimensions ``first``, and all those after the channels."""
-
-    def body(
-        input: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        running_mean: Tensor | None,
-        running_var: Tensor | None,
-        measures: bool,
-        momentum: float,
-        eps: float,
-        cudnn_enabled: bool,
-    ) -> Tensor:
-        shape = input._impl.shape
-        if len(shape) < 2 and 0 in shape:
-            return input.clone()
-        channels = _channels(name, input)
-        running = {"running_mean": running_mean, "running_var": running_var}
-        _check_parameters(name, input, (channels,), weight=weight, bias=bias, **running)
-        standing = channels, *[1] * (len(shape) - 2)
-        weight, bias = _viewed(weight, *standing), _viewed(bias, *standing)
-        if is_grad_enabled() and any(x is not None and x.requires_grad for x in running.values()):
-            raise RuntimeError(f"{name}: the running statistics cannot require grad")
-        if (running_mean is None) != (running_var is None):
-            raise ValueError(f"{name}: got only one of running_mean and running_var")
-        if not measures:
-            if running_mean is None or running_var is None:
-                raise RuntimeError(f"{name}: with {flag}=False, running statistics are needed")
-            wide = dtypes.widened(input.dtype)
-            scale = _affine((running_var.to(wide) + eps).rsqrt().view(standing), weight, None)
-            # A copy is saved, since a training step may come between this call and its backward.
-            mean = running_mean.to(wide, copy=scale.requires_grad).view(standing)
-            return _rescale.call(input, mean, scale, bias)
-        dims = (*first, *range(2, len(shape)))
-        if not dims:
-            raise ValueError(f"{name}: an input of shape {shape} has no dimension to measure")
-        result, mean, _, variance = _measure(input, weight, bias, dims, eps)
-        if running_mean is not None and running_var is not None and input.numel():
-            count = math.prod([shape[dim] for dim in dims])
-            unbias = count / (count - 1) if count > 1 else math.nan
-            for target, seen, factor in ((running_mean, mean, 1), (running_var, variance, unbias)):
-                seen = seen.detach() if first else seen.detach().mean(0)
-                target._blend_(seen.view(channels), 1 - momentum, momentum * factor)
-        return result
-
-    body.__doc__ = doc
-    return composite(
-        f"{name}(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean,"
-        f" Tensor? running_var, bool {flag}, float momentum, float eps, bool cudnn_enabled)"
-        " -> Tensor"
-    )(body)
-
-
-batch_norm = _declare_with_statistics(
-    "batch_norm",
-    "training",
-    (0,),
-    "Standardize each channel over the batch. ``nn.functional.batch_norm`` has the options.",
-)
-instance_norm = _declare_with_statistics(
-    "instance_norm",
-    "use_input_stats",
-    (),
-    "Standardize each channel of each sample. ``nn.functional.instance_norm`` has the options.",
-)

@@ -39,7 +39,11 @@ class Layout(NamedTuple):
 
     def touched(self, staged: int) -> int:
         """The channels that pass through the cache with so many: all, if they are interleaved."""
-        return max(staged, 2 * self.channels) if self.strides[1] == 1 and staged < self.channels else staged
+        return (
+            max(staged, 2 * self.channels)
+            if self.strides[1] == 1 and staged < self.channels
+            else staged
+        )
 
     @property
     def position_stride(self) -> int | None:

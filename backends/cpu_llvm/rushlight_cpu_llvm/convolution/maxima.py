@@ -55,7 +55,9 @@ def plan(
     vector, slides = sum_vector(dtype, host_target()), windows.slides(out)
     lanes, vectors = vector.lanes, ceiling(out.channels, vector.lanes)
     threads = cutting.threads_for(math.prod(out.shape) * (4 * math.prod(windows.size) + 16))
-    boxes = Boxes.fitting(slides, source.touched(lanes) * vector.size, ceiling(2 * threads - 1, vectors))
+    boxes = Boxes.fitting(
+        slides, source.touched(lanes) * vector.size, ceiling(2 * threads - 1, vectors)
+    )
     plane = math.prod(boxes.read) * lanes
     scratch = 2 * (plane + boxes.windows * lanes) * vector.size
     if scratch > cutting.MOST_BYTES or math.prod(source.shape[2:]) >= 1 << 31:

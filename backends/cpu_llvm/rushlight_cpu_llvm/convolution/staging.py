@@ -146,7 +146,10 @@ def generate_stage_apart(dtype: str, module: Module, name: str) -> None:
         vector = sum_vector(dtype, b.target)
         scratch = Pointer(b.arguments[0], vector.vector(1))
         tensor = Pointer(b.arguments[1], elements.STORED[dtype])
-        box, cursor = Box(Pointer(b.arguments[2], I64), b.arguments[4]), Variable(b.constant(0, I64))
+        box, cursor = (
+            Box(Pointer(b.arguments[2], I64), b.arguments[4]),
+            Variable(b.constant(0, I64)),
+        )
         with b.loop(0, b.arguments[3]) as channel, box.rows(cursor, 1) as (staged, offset, inside):
             row, source = scratch + staged, tensor + (channel * box.channel_stride + offset)
             box.pad(row, inside, b.constant(0, row.element))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from rushlight.dispatch.overrides import overridable
-from rushlight.ops import normalization
+from rushlight.ops import batch_normalization, normalization
 from rushlight.ops._forms import write_out
 from rushlight.ops.joining import cat
 from rushlight.ops.losses import check_floating, widen
@@ -53,7 +53,7 @@ def batch_norm(
         _check_count("batch_norm", input, math.prod(shape[:1] + shape[2:]))
     if eps < 0 or (training and not eps):
         raise ValueError(f"batch_norm: eps must be positive, or zero outside training, got {eps}")
-    return normalization.batch_norm.call(
+    return batch_normalization.batch_norm.call(
         input, weight, bias, running_mean, running_var, training, momentum, eps, False
     )
 
@@ -72,7 +72,7 @@ def instance_norm(
     """``batch_norm`` with statistics for each sample. The running ones follow their mean."""
     if use_input_stats:
         _check_count("instance_norm", input, math.prod(input._impl.shape[2:]))
-    return normalization.instance_norm.call(
+    return batch_normalization.instance_norm.call(
         input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps, False
     )
 
