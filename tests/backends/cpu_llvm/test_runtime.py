@@ -177,9 +177,9 @@ def test_the_cache_stays_in_proportion_to_what_is_used_and_keeps_what_recurs(mon
 def test_training_leaves_nothing_behind_even_for_the_cycle_collector(run_python):
     code = """
         import gc, sys, rushlight as rl
-        from rushlight.dispatch import operator
+        from rushlight.dispatch import plans
         from rushlight.tensors import impl
-        operator.PLAN_LIMIT = impl._INTERNED_LIMIT = 100
+        plans.LIMIT = impl._INTERNED_LIMIT = 100
         model = rl.nn.Linear(4, 4)
         optimizer = rl.optim.Adam(model.parameters())
 

@@ -99,7 +99,10 @@ def _lanes_sweep(traits: _Traits, geometry: plugin.Geometry) -> bool:
     if min(across, along) < _FEW:
         return along >= across
     if geometry.row_length < _SHORT_ROW and across >= _MANY_ROWS:
-        return False  # combining the lanes of each row would take longer than reading it
+        # Combining the lanes of each row takes longer than reading one array across them.
+        inputs = [geometry.strides[x] for x in traits.swept_arrays if x in traits.read_arrays]
+        if sum([each[len(geometry.parallel) - 1] > 1 for each in inputs]) == 1:
+            return False
     strided = [
         sum([geometry.strides[array][dim] > 1 for array in traits.swept_arrays])
         for dim in (-1, len(geometry.parallel) - 1)
