@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import os
 import threading
 from collections.abc import Callable
@@ -22,6 +23,7 @@ Generator = Callable[[Module, str], None]
 
 _disk = plugin.DiskCache("cpu")
 _addresses: dict[str, int] = {}
+_libraries = itertools.count()
 lock = threading.RLock()
 # A child must not inherit LLVM in the middle of another thread's compilation.
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
@@ -35,10 +37,10 @@ def load(description: str, generate: Generator) -> int:
             identity = f"{_toolchain()} {target} {target.triple} {description}"
             name = f"kernel_{hashlib.sha256(identity.encode()).hexdigest()[:40]}"
             code = _disk.fetch(identity, lambda: compile_object(generate, name, target))
-            engine = _engine()
-            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            _addresses[description] = engine.get_function_address(name)
+            library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+            linked = library.export_symbol(name).link(_engine(), f"library_{next(_libraries)}")
+            _addresses[description] = linked[name]
+            linked.detach()  # the code stays for good: workers may be in it even at exit
         return _addresses[description]
 
 
@@ -80,7 +82,10 @@ _machine = functools.cache(_new_machine)
 
 @functools.cache
 def _engine() -> Any:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host_target()))
+    """JITLink keeps an object's code and constants together. MCJIT may map them gigabytes apart,
+    which a 32-bit offset cannot span, and then aborts the process.
+    """
+    return llvm.create_lljit_compiler(_new_machine(host_target()), use_jit_link=True)
 
 
 @functools.cache

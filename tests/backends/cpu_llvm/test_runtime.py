@@ -227,3 +227,16 @@ def test_the_disk_cache_is_trimmed_to_its_limit(monkeypatch, tmp_path):
     cache.fetch("new", lambda: b"code")
     assert len(list(tmp_path.glob("cpu/kernel_*"))) == 3 and (tmp_path / "cpu" / "notes").exists()
     assert cache.fetch("new", lambda: b"built again") == b"code"
+
+
+def test_kernels_load_however_much_has_been_mapped_between_them(run_python):
+    code = """
+        import mmap, rushlight
+        kept = []
+        for name in "exp sin cos tanh log erf sigmoid atan sinh cosh".split():
+            for dtype in (rushlight.float32, rushlight.float64):
+                getattr(rushlight.ones(40, dtype=dtype), name)()
+                kept += [mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0) for size in (3 << 30, *[4096] * 100)]
+        print(len(kept))
+    """
+    assert run_python(code) == "2020"
