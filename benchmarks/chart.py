@@ -47,7 +47,8 @@ def chart(ratios):
 
 
 def main():
-    matches = [re.match(r"(\w+?) *(\d+\.\d+)x ", line) for line in fileinput.input()]
+    with fileinput.input() as lines:
+        matches = [re.match(r"(\w+?) *(\d+\.\d+)x ", line) for line in lines]
     ratios = [(match[1], float(match[2])) for match in matches if match]
     if not ratios:
         sys.exit("chart.py: the input has none of the lines that speed.py prints")
