@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rushlight import plugin
-from rushlight_cpu_llvm import attention, convolution, kernels, ordering
+from rushlight_cpu_llvm import attention, convolution, kernels, ordering, recurrence
 from rushlight_cpu_llvm.renderer import CpuRenderer
 from rushlight_cpu_llvm.runtime import CpuRuntime
 from rushlight_cpu_llvm.target import host_target
@@ -25,6 +25,8 @@ def rushlight_register(registry: plugin.Registry) -> None:
     registry.planner("aten._attention_backward", attention.plan_backward)
     for name, planner in convolution.PLANNERS.items():
         registry.planner(name, planner)
+    registry.planner("aten._recurrence", recurrence.plan_forward)
+    registry.planner("aten._recurrence_backward", recurrence.plan_backward)
     registry.planner("prims.item", kernels.plan_item, returns=True)
     registry.kernel("prims.argsort", ordering.argsort)
     registry.planner("aten._leading", ordering.plan_leading)

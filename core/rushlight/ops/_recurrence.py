@@ -3,7 +3,7 @@
 A sequence is a matrix with the rows of one step after another, and ``sizes`` has the number of rows
 in each. Those never grow, so that packed and ordinary batches are the same thing here. Whatever
 does not depend on the step before is one product for all steps. That leaves one product and one
-kernel for each step, in the forward and again in the backward.
+kernel for each step, in the forward and again in the backward, unless a device has its own.
 """
 
 from __future__ import annotations
@@ -17,17 +17,35 @@ from rushlight.dispatch.operator import tensors_in
 from rushlight.ops._cells import CELLS
 from rushlight.ops._declare import composite
 from rushlight.ops.joining import cat
-from rushlight.ops.products import linear, mm
+from rushlight.ops.products import check_dtypes, linear, mm
 from rushlight.ops.views import alias, split_with_sizes
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, contiguous_format
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, assemble
 
 #: The hidden state, and for an LSTM the cell.
 States = Sequence[Tensor]
 #: For the input and for the hidden state, their two biases, and the projection. Three may be None.
 Weights = Sequence[Any]
 
+_WEIGHT_NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
 _LONG = 8  # steps, which repay copying a weight into the order that a product reads it in
+
+
+def check_layer(name: str, gates: int, shape: Shape, states: States, weights: Weights) -> None:
+    """``shape`` is that of the first step's input."""
+    (batch, features), rows = shape, weights[1]._impl.shape[:1] or (0,)
+    width = rows[0] // gates
+    out = width if weights[4] is None else (weights[4]._impl.shape or (0,))[0]
+    rows = (gates * width,)
+    wanted = (*rows, features), (*rows, out), rows, rows, (out, width), (batch, out), (batch, width)
+    roles = *_WEIGHT_NAMES, "the hidden state", "the cell state"
+    for role, tensor, expected in zip(roles, (*weights, *states), wanted, strict=False):
+        if tensor is not None and tensor._impl.shape != expected:
+            raise RuntimeError(
+                f"{name}: for {batch} inputs of {features} features and a hidden size of {width}, "
+                f"{role} must have shape {expected}, got {tensor._impl.shape}"
+            )
 
 
 def _scan(
@@ -120,21 +138,69 @@ def _gradients(
     if autograd.is_grad_enabled() or _is_transformed(*grads):
         return _composed_gradients(grads, needs, mode, [input, *states, *weights], sizes, reverse)
     grad, *final = [
-        like.new_zeros(like.shape) if each is None else each
+        like.new_zeros(like.shape) if each is None else each.contiguous()
         for each, like in zip(grads, (output, *states), strict=False)
     ]
     saved = states, weights, sizes, reverse, output, gates, memory
     driven, recurrent, projected, before, *initial = _backward.call(mode, grad, final, *saved)
-    needs_ih, needs_hh, _, _, needs_hr = needs[-5:]
+    needs_ih, needs_hh, needs_b_ih, needs_b_hh, needs_hr = needs[-5:]
+    bias_ih = bias_hh = driven.sum(0) if needs_b_ih or needs_b_hh else None
+    if CELLS[mode].is_gated:
+        bias_hh = recurrent.sum(0) if needs_b_hh else None
+    else:
+        recurrent = driven
     return [
         mm(driven, weights[0]) if needs[0] else None,
         *initial,
         mm(driven.t(), input) if needs_ih else None,
         mm(recurrent.t(), before) if needs_hh else None,
-        driven,  # for the biases: the engine sums the rows, as for anything that was broadcast
-        recurrent,
+        bias_ih,
+        bias_hh,
         mm(projected.t(), _columns(gates, 4)[3] * memory.tanh()) if needs_hr else None,
     ]
+
+
+def _described(like: Tensor, *shapes: Shape) -> tuple[TensorImpl, ...]:
+    return tuple([TensorImpl.dense(shape, like.dtype, like.device) for shape in shapes])
+
+
+def _forward_shapes(
+    mode: str, input: Tensor, states: States, weights: Weights, sizes: Shape, reverse: bool
+) -> tuple[TensorImpl, ...]:
+    cell, shape = CELLS[mode], input._impl.shape
+    fits = sizes and sizes[-1] >= 0 and list(sizes) == sorted(sizes, reverse=True)
+    if not fits or shape[:-1] != (sum(sizes),):
+        raise RuntimeError(f"{mode}: steps of {sizes} rows do not fit an input of shape {shape}")
+    if len(states) != 1 + (mode == "lstm") or len(weights) != len(_WEIGHT_NAMES):
+        raise RuntimeError(f"{mode}: got {len(states)} states and {len(weights)} weights")
+    check_dtypes(mode, input, *states, *weights)
+    check_layer(mode, cell.gates, (sizes[0], shape[1]), states, weights)
+    hidden, last, rows = states[0]._impl.shape, states[-1]._impl.shape, shape[0]
+    tape = (rows, cell.gates * last[1]), (rows, last[1]) if cell.has_memory else (0,)
+    return _described(input, (rows, hidden[1]), hidden, last if states[1:] else (0,), *tape)
+
+
+def _backward_shapes(
+    mode: str,
+    grad: Tensor,
+    final: States,
+    states: States,
+    weights: Weights,
+    sizes: Shape,
+    reverse: bool,
+    *saved: Tensor,
+) -> tuple[TensorImpl, ...]:
+    input = assemble(_described(grad, (sum(sizes), weights[0].shape[-1]))[0], None)
+    results = _forward_shapes(mode, input, states, weights, sizes, reverse)
+    output, *lasts, gates, memory = [each.shape for each in results]
+    lasts, given = lasts[: len(states)], (grad, *final, *saved)
+    check_dtypes(mode, *given)
+    if [x._impl.shape for x in given] != [output, *lasts, output, gates, memory]:
+        raise RuntimeError(f"{mode}: {[x._impl for x in given]} do not fit results of {results}")
+    recurrent = gates if CELLS[mode].is_gated else (0,)
+    return _described(
+        grad, gates, recurrent, (0,) if weights[4] is None else output, output, *lasts
+    )
 
 
 _LAYER = "Tensor[] states, Tensor?[] weights, int[] sizes, bool reverse"
@@ -143,6 +209,7 @@ _LAYER = "Tensor[] states, Tensor?[] weights, int[] sizes, bool reverse"
 @composite(
     f"_recurrence(str mode, Tensor input, {_LAYER}) "
     "-> (Tensor output, Tensor last_hidden, Tensor last_cell, Tensor gates, Tensor memory)",
+    shape=_forward_shapes,
     derivative=Derivative("RecurrenceBackward0", (("input", "states", "weights"), _gradients)),
 )
 def _recurrence(
@@ -187,7 +254,8 @@ def _states_before(
 
 @composite(
     f"_recurrence_backward(str mode, Tensor grad, Tensor[] final, {_LAYER}, Tensor output, "
-    "Tensor gates, Tensor memory) -> Tensor[]"
+    "Tensor gates, Tensor memory) -> Tensor[]",
+    shape=_backward_shapes,
 )
 def _backward(
     mode: str,
@@ -204,7 +272,8 @@ def _backward(
     """A recurrence the other way, which starts from the gradients of the last states.
 
     Returns, for all steps, the gradients of the gates' two terms and of the projection's result,
-    and the hidden state before the step. The gradients of the initial states follow.
+    and the hidden state before the step. The gradients of the initial states follow. What this
+    kind of cell lacks is empty, and so is the second term if it equals the first.
     """
     cell, w_hh, w_hr = CELLS[mode], weights[1].t(), weights[4]
     driven = recurrent = gates.new_empty(gates.shape)
@@ -229,6 +298,7 @@ def _backward(
     final = [x.clone(memory_format=contiguous_format) for x in final]  # the kernel writes to them
     initial = _scan(step, final, sizes, not reverse)
     totals = cat([projected[t] for t in range(len(sizes))]) if projected else grad.new_empty(0)
+    recurrent = recurrent if cell.is_gated else grad.new_empty(0)
     return driven, recurrent, totals, cat([each[0] for each in before]), *initial
 
 

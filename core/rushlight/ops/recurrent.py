@@ -8,7 +8,7 @@ from typing import Any
 
 from rushlight.ops._cells import CELLS
 from rushlight.ops._declare import composite
-from rushlight.ops._recurrence import States, Weights, run_layer
+from rushlight.ops._recurrence import States, Weights, check_layer, run_layer
 from rushlight.ops.joining import cat, stack
 from rushlight.ops.products import check_dtypes
 from rushlight.ops.random import dropout as drop
@@ -16,8 +16,6 @@ from rushlight.tensors import dtypes
 from rushlight.tensors.devices import CPU
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
-
-_WEIGHT_NAMES = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
 
 
 def step_sizes(name: str, data: Tensor, batch_sizes: Tensor) -> Shape:
@@ -43,22 +41,6 @@ def _check_call(name: str, input: Tensor, rank: int, states: States, count: int)
         raise NotImplementedError(f"{name}: not implemented for {input.dtype}")
     if len(states) != count:
         raise RuntimeError(f"{name}: hx must hold {count} states, got {len(states)}")
-
-
-def _check_layer(name: str, gates: int, shape: Shape, states: States, weights: Weights) -> None:
-    """``shape`` is that of the first step's input."""
-    (batch, features), rows = shape, weights[1]._impl.shape[:1] or (0,)
-    width = rows[0] // gates
-    out = width if weights[4] is None else (weights[4]._impl.shape or (0,))[0]
-    rows = (gates * width,)
-    wanted = (*rows, features), (*rows, out), rows, rows, (out, width), (batch, out), (batch, width)
-    roles = *_WEIGHT_NAMES, "the hidden state", "the cell state"
-    for role, tensor, expected in zip(roles, (*weights, *states), wanted, strict=False):
-        if tensor is not None and tensor._impl.shape != expected:
-            raise RuntimeError(
-                f"{name}: for {batch} inputs of {features} features and a hidden size of {width}, "
-                f"{role} must have shape {expected}, got {tensor._impl.shape}"
-            )
 
 
 def _converted(dtype: dtypes.dtype, tensors: Sequence[Any]) -> list[Any]:
@@ -107,7 +89,7 @@ def _network(
         for direction in range(directions):
             at = layer * directions + direction
             own = initial[at], groups[at]
-            _check_layer(mode, CELLS[mode].gates, (sizes[0], rows.shape[1]), *own)
+            check_layer(mode, CELLS[mode].gates, (sizes[0], rows.shape[1]), *own)
             output, *last = run_layer(mode, rows, *own, sizes, bool(direction))
             outputs.append(output.view(*input.shape[:-1], output.shape[1]))
             lasts.append(last)
@@ -140,7 +122,7 @@ def _declare_family(mode: str, what: str) -> None:
         name, states, weights = f"{mode}_cell", listed(hx), (*weights, None)
         _check_call(name, input, 2, states, count)
         check_dtypes(name, input, *states, *weights)
-        _check_layer(name, CELLS[mode].gates, input._impl.shape, states, weights)
+        check_layer(name, CELLS[mode].gates, input._impl.shape, states, weights)
         x, *rest = _converted(dtypes.widened(input.dtype), (input, *states, *weights))
         results = run_layer(mode, x, rest[:count], rest[count:], (len(x),), False)
         last = _converted(input.dtype, results[1:])
