@@ -212,6 +212,7 @@ def test_large_products_are_split_correctly(dtype: str) -> None:
     check((300, 9, 20), (300, 20, 11), dtype=dtype)
 
 
+@pytest.mark.parametrize("threads", [2, 12], indirect=True)
 @pytest.mark.usefixtures("threads")
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_products_with_few_sums_are_cut_across_k(dtype: str) -> None:
@@ -243,6 +244,7 @@ def scale_and_add() -> plugin.Kernel:
     return plugin.Kernel((plugin.Array(wide, True, False), *arrays), (wide,), 0, body)
 
 
+@pytest.mark.parametrize("threads", [1, 12], indirect=True)
 @pytest.mark.usefixtures("threads")
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 def test_an_epilogue_runs_on_every_finished_element(layout: str) -> None:
