@@ -44,6 +44,7 @@ CASES = {
     "1x1 strided": Case((2, 9, 7, 10), (8, 9, 1, 1), (2, 3), (0, 1), (1, 1)),
     "long sums": Case((1, 150, 5, 6), (40, 150, 3, 3), (1, 1), (1, 1), (1, 1)),
     "many boxes": Case((5, 17, 35, 37), (20, 17, 3, 3), (1, 1), (1, 1), (1, 1)),
+    "few from many": Case((2, 2, 33, 32), (32, 2, 4, 4), (1, 1), (1, 1), (1, 1)),
     "1d": Case((2, 4, 2501), (5, 4, 4), (1,), (9,), (7,)),
     "3d": Case((2, 3, 5, 34, 35), (4, 3, 3, 2, 3), (2, 1, 1), (1, 0, 1), (1, 2, 1)),
 }
@@ -170,6 +171,16 @@ def test_an_empty_batch_gives_a_weight_gradient_of_zero():
 def test_windows_too_wide_to_stage_are_left_to_the_decomposition():
     x, w = rushlight.full((1, 1, 1), 3.0), rushlight.tensor([[[5.0, 7.0, 11.0]]])
     assert F.conv1d(x, w, padding=1 << 20, dilation=1 << 20).tolist() == [[[21.0]]]
+
+
+def test_a_stride_far_beyond_the_input_gives_one_window():
+    x, w = (
+        rushlight.ones(2, 1, 3, 3, requires_grad=True),
+        rushlight.ones(1, 1, 3, 3).requires_grad_(),
+    )
+    y = F.conv2d(x, w, stride=(1 << 40, 1)) + F.max_pool2d(x, 3, (1 << 40, 1))
+    y.sum().backward()
+    assert (y.flatten().tolist(), x.grad.sum().item(), w.grad.sum().item()) == ([10, 10], 20, 18)
 
 
 def test_a_long_weight_gradient_stays_accurate():

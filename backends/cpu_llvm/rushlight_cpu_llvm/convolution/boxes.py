@@ -120,6 +120,11 @@ class Windows(NamedTuple):
         given = (size, 1), (stride, 1), (padding, 0), (dilation, 1)
         return Windows(*[spatial(each * (len(size) // len(each)), fill) for each, fill in given])
 
+    @property
+    def is_modest(self) -> bool:
+        """Whether offsets made from these numbers are sure to fit in a word."""
+        return math.prod(map(max, *self)) < 1 << 31
+
     def slides(self, result: Layout) -> list[Slide]:
         return [
             Slide(count, -padding, stride, (size - 1) * dilation + 1)

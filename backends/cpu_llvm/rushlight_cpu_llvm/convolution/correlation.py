@@ -109,7 +109,7 @@ def plan(
     adjoint: bool,
 ) -> Callable[..., Any] | None:
     """A launch that takes the memory of the three tensors, and of the bias if there is one."""
-    if adjoint and math.prod(windows.stride) > _MOST_PHASES:
+    if not windows.is_modest or (adjoint and math.prod(windows.stride) > _MOST_PHASES):
         return None
     vector = sum_vector(dtype, host_target())
     lanes, panels = vector.lanes, tile.plan_panels(source, out, groups, vector, host_target())

@@ -60,7 +60,11 @@ def plan(
     )
     plane = math.prod(boxes.read) * lanes
     scratch = 2 * (plane + boxes.windows * lanes) * vector.size
-    if scratch > cutting.MOST_BYTES or math.prod(source.shape[2:]) >= 1 << 31:
+    if (
+        scratch > cutting.MOST_BYTES
+        or not windows.is_modest
+        or math.prod(source.shape[2:]) >= 1 << 31
+    ):
         return None
     numbered = Layout(source.shape, (0, 0, *dense_strides(source.shape[2:])))
     strides = [stride for _, stride in numbered.dimensions]

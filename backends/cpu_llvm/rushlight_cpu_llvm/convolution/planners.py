@@ -13,6 +13,8 @@ from rushlight_cpu_llvm.convolution import correlation, maxima, tile, weight_gra
 from rushlight_cpu_llvm.convolution.boxes import RANK, Layout, Shape, Windows
 from rushlight_cpu_llvm.elements import name_of
 from rushlight_cpu_llvm.gemm import plan_gemm
+from rushlight_cpu_llvm.gemm.matrix import sum_vector
+from rushlight_cpu_llvm.target import host_target
 
 Fill = Callable[..., Any]
 
@@ -122,7 +124,15 @@ def _plan_correlation(
             return launch
     if not adjoint:
         source, windows = _thinned(source, windows)
+    elif _leaves_lanes_idle(dtype, out, source, groups):
+        return None
     return correlation.plan(dtype, out, source, filters, bias_stride, windows, groups, adjoint)
+
+
+def _leaves_lanes_idle(dtype: str, out: Layout, source: Layout, groups: int) -> bool:
+    """Whether an adjoint gives so few channels that the decomposition, a GEMM, is faster."""
+    is_large = source.channels >= 16 * out.channels and math.prod(source.shape) >= 1 << 15
+    return is_large and 2 * out.channels // groups <= sum_vector(dtype, host_target()).lanes
 
 
 def _thinned(source: Layout, windows: Windows) -> tuple[Layout, Windows]:

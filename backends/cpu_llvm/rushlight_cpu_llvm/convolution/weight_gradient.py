@@ -68,7 +68,8 @@ def plan(
     parts = max(1, min(most_parts, 4 * threads if threads > 1 else 1))
     stage_source, pitch = staging.plan_source(dtype, panels.takes, lanes)
     band = ceiling(panels.takes, ceiling(panels.takes, _BAND_CHANNELS) * pitch) * pitch
-    boxes = Boxes.fitting(slides, source.touched(band) * vector.size, parts)
+    wanted = 4 * min(parts, threads) if parts > 1 else 1  # so that the parts come out even
+    boxes = Boxes.fitting(slides, source.touched(band) * vector.size, wanted)
     parts = min(parts, boxes.total)
     parts -= parts % threads if parts > threads else 0
     band, shares = _divide_channels(panels, band, lanes, threads // math.gcd(threads, parts))
@@ -76,7 +77,7 @@ def plan(
     grad_offset = ceiling(math.prod(boxes.read) * band, lanes) * lanes
     zeros_offset = grad_offset + boxes.windows * panels.width
     scratch = (zeros_offset + panels.width) * vector.size
-    if scratch > cutting.MOST_BYTES:
+    if scratch > cutting.MOST_BYTES or not windows.is_modest:
         return None
     # A depthwise tile takes a whole vector of channels in one row.
     channels, taps = min(band, out.channels), boxes.taps(windows, pitch)
@@ -117,12 +118,12 @@ def plan(
 
 
 def _divide_channels(panels: Panels[int], band: int, lanes: int, wanted: int) -> tuple[int, int]:
-    """The channels in a band, and the shares of the panels, for ``wanted`` tasks or more.
+    """The channels in a band, and the shares of the panels, for tasks that ``wanted`` threads share.
 
     Each band stages the gradient again, and each share of a group the source.
     """
     shares = 1
-    while ceiling(panels.takes, band) * shares < wanted:
+    while (tasks := ceiling(panels.takes, band) * shares) % wanted and tasks < 2 * wanted:
         if shares < panels.total and panels.all_given // shares >= band // 2:
             shares += 1
         elif band > lanes:
