@@ -81,6 +81,14 @@ def test_a_window_that_steps_over_the_input_has_no_maximum():
     assert (values.item(), indices.item()) == (-math.inf, -1)
 
 
+def test_a_gradient_that_does_not_fit_the_convolution_is_refused():
+    ones, geometry = rushlight.ones(1, 2, 3), ([1], [0], [1], 1)
+    with pytest.raises(RuntimeError, match="does not fit"):
+        rushlight.ops.aten._convolution_input_backward(ones, ones, [1, 2, 5], *geometry)
+    with pytest.raises(RuntimeError, match="does not fit"):
+        rushlight.ops.aten._convolution_weight_backward(ones, ones, [2, 99, 1], *geometry)
+
+
 @pytest.mark.parametrize("pool", [F.max_pool2d, F.avg_pool2d])
 def test_pools_batch_and_differentiate_twice(pool):
     xs = rushlight.randn(3, 2, 2, 5, 4).double()

@@ -54,12 +54,22 @@ def place_of_max(self: Tensor, places: Tensor, dim: Shape) -> Tensor:
 
 
 def _resized(x: Tensor, lengths: Shape, dtype: dtypes.dtype) -> TensorImpl:
+    if len(lengths) != x.ndim - 2 or min(lengths, default=0) < 1:
+        raise RuntimeError(f"pool: cannot make size {lengths} of a batch of shape {x._impl.shape}")
     order = strides.format_order("pool", x.ndim, format_of(x, len(lengths)))
     return TensorImpl.dense((*x._impl.shape[:2], *lengths), dtype, x.device, order)
 
 
 def _like_input(x: Tensor, lengths: Shape, *windows: Shape) -> TensorImpl:
+    if Windows.checked("pool", len(lengths), *windows) != windows:
+        raise RuntimeError(f"pool: expected {len(lengths)} numbers in each of {windows}")
     return _resized(x, lengths, x.dtype)
+
+
+def _spread_shape(grad: Tensor, indices: Tensor, lengths: Shape) -> TensorImpl:
+    if indices.dtype is not dtypes.int64 or indices.shape != grad.shape:
+        raise RuntimeError(f"pool: expected int64 indices of shape {grad._impl.shape}")
+    return _resized(indices, lengths, grad.dtype)
 
 
 def _pool(schema: str, shape: Any, derivative: Derivative) -> Declare:
@@ -94,7 +104,7 @@ def _take_or(x: Tensor, places: Tensor, otherwise: float) -> Tensor:
 
 @_pool(
     "_max_pool_backward(Tensor output_grad, Tensor indices, int[] lengths) -> Tensor",
-    lambda grad, indices, lengths: _resized(indices, lengths, grad.dtype),
+    _spread_shape,
     Derivative(output_grad=lambda grad, indices: _take_or(grad, indices, 0)),
 )
 def _spread_maxima(output_grad: Tensor, indices: Tensor, lengths: Shape) -> Tensor:
@@ -111,7 +121,7 @@ def _spread_maxima(output_grad: Tensor, indices: Tensor, lengths: Shape) -> Tens
 
 @_pool(
     f"_max_pool_with_indices(Tensor self, int[] counts, {_WINDOWS}) -> (Tensor, Tensor indices)",
-    lambda x, counts, *_: (_resized(x, counts, x.dtype), _resized(x, counts, dtypes.int64)),
+    lambda x, counts, *rest: (_like_input(x, counts, *rest), _resized(x, counts, dtypes.int64)),
     Derivative(
         "MaxPool2DWithIndicesBackward0",
         self=lambda grad, indices, self_impl: _spread_maxima(grad, indices, self_impl.shape[2:]),

@@ -184,6 +184,21 @@ def _gradient(name: str, other: str, dims: tuple[int, int], **formulas: Any) -> 
     """Declare a gradient. ``dims`` is where ``other`` and the result are divided into groups."""
 
     def shape(output_grad: Tensor, operand: Tensor, size: Shape, *geometry: Any) -> TensorImpl:
+        grad, groups = output_grad._impl.shape, geometry[-1]
+        input, weight = (size, operand._impl.shape)[:: 1 if other == "weight" else -1]
+        if not (
+            len(grad) == len(input) == len(weight) > 2
+            and groups > 0
+            and weight[0] % groups == 0
+            and (*grad[:2], input[1]) == (input[0], weight[0], weight[1] * groups)
+            and output_grad.dtype is operand.dtype
+        ):
+            raise RuntimeError(
+                f"convolution: a {output_grad.dtype} gradient of shape {grad} does not fit a "
+                f"{operand.dtype} input of shape {input} and weight of shape {weight} with "
+                f"groups={groups}"
+            )
+        _windows(weight, *geometry[:-1])
         return _described(size, output_grad, operand)
 
     def batching(args: list[Any], batched: list[bool]) -> Tensor:
