@@ -23,6 +23,7 @@ from rushlight_cpu_llvm.values import Type
 TASK_WORK = 1 << 17  # multiply-adds that repay another thread: about 3 microseconds of them
 LONG_WORK = 1 << 22  # and that repay releasing the GIL
 PACKED_BYTES = 256 << 10  # of B, which stay in the second-level cache
+SHORT = 128  # so few rows of A are cheap to read again, and half that much of B is faster
 BLOCK_DEPTH = 512  # a tile's rows of A stay in the first-level cache
 STRIP_DEPTH = 128  # and so does a whole strip, where A is packed
 STAGE_ROWS = 240
@@ -171,8 +172,8 @@ def _plan_tiled(
     if by_panel:
         column_blocks = panels if b_bytes > PACKED_BYTES // 16 else min(panels, column_blocks)
     else:
-        kept = 2 * max(m, 8) if streams else max(depth, 32)  # rows of sums, or of packed B
-        most_panels = PACKED_BYTES // (kept * width * size)
+        kept = max(m, 8) if streams else max(depth, 32)  # rows of sums, or of packed B
+        most_panels = PACKED_BYTES // (kept * width * size * (2 if m <= SHORT else 1)) or 1
         column_blocks = min(panels, column_blocks * -(-panels // (column_blocks * most_panels)))
 
     # Scratch memory holds packed B, a strip of A and the stage, each starting on a whole vector.
