@@ -102,6 +102,7 @@ if _typing.TYPE_CHECKING:
         cpu,
         cuda,
         distributions,
+        export,
         func,
         fx,
         hub,
@@ -137,7 +138,7 @@ _SUBMODULES = (
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
-    *("fx", "profiler", "utils", "_VF"),
+    *("export", "fx", "profiler", "utils", "_VF"),
 )
 _LENDERS = {
     "_C": "SymBool SymFloat SymInt sym_float sym_int sym_max sym_min sym_not",

@@ -23,10 +23,10 @@ def test_each_module_imports_is_an_attribute_and_is_documented(name):
 
 
 def test_an_absent_feature_can_be_named_but_not_used():
-    class Mine(rushlight.fx.Tracer):
+    class Mine(rushlight._subclasses.FakeTensorMode):
         pass
 
-    assert not isinstance(rushlight.ones(1), rushlight.fx.Proxy)
+    assert not isinstance(rushlight.ones(1), rushlight._subclasses.FakeTensor)
     assert not rushlight.distributed.is_available() and not rushlight.jit.is_tracing()
     with pytest.raises(NotImplementedError, match="Mine is not available"):
         Mine()

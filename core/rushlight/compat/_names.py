@@ -16,7 +16,7 @@ from rushlight.tensors.tensor import Tensor
 _COMPLEX = "there are no complex tensors"
 _DISTRIBUTED = "there is no distributed training"
 _FACTORIZATIONS = "there are no matrix factorizations"
-_GRAPHS = "there is no graph capture"
+_GRAPHS = "it is a part of PyTorch's own tracers"
 _ONNX = "there is no ONNX export"
 _QUANTIZED = "there are no quantized tensors"
 _FLEX = "use scaled_dot_product_attention"
@@ -61,7 +61,6 @@ def _distributed(names: str) -> dict[str, Any]:
     return _refused(_DISTRIBUTED, names)
 
 
-_FX = _refused(_GRAPHS, "Graph GraphModule Interpreter Node Proxy Tracer Transformer")
 _PLACEMENTS = _distributed("Partial Placement Replicate Shard _StridedShard")
 _MESH = _distributed("DeviceMesh init_device_mesh")
 _REDUCTIONS = "AVG BAND BOR BXOR MAX MIN PRODUCT SUM"
@@ -95,7 +94,7 @@ MODULES: dict[str, dict[str, Any]] = {
     "backends.mkldnn": _answering(False, "is_available"),
     "backends.mps": _answering(False, "is_available is_built is_macos_or_newer"),
     "backends.openmp": _answering(False, "is_available"),
-    "cuda.graphs": _refused(_GRAPHS, "CUDAGraph graph"),
+    "cuda.graphs": _refused("there are no CUDA graphs", "CUDAGraph graph"),
     "distributed": {
         **_answering(False, "is_available is_initialized is_torchelastic_launched"),
         **_answering(False, "is_gloo_available is_mpi_available is_nccl_available"),
@@ -117,25 +116,9 @@ MODULES: dict[str, dict[str, Any]] = {
     "distributed.tensor._utils": _distributed("compute_local_shape_and_global_offset"),
     "distributed.tensor.placement_types": _PLACEMENTS,
     "distributions.wishart": _refused(_FACTORIZATIONS, "Wishart"),
-    "export": _refused(_GRAPHS, "Dim ExportedProgram export load save"),
     "fft": _refused(
         _COMPLEX, "fft fft2 fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 rfft rfft2"
     ),
-    "fx": {**_FX, **_refused(_GRAPHS, "replace_pattern symbolic_trace"), "wrap": _unchanged},
-    "fx._symbolic_trace": {**_FX, **_answering(False, "is_fx_tracing")},
-    "fx.experimental": {},
-    # Sizes are plain integers, so a condition on them is known.
-    "fx.experimental.symbolic_shapes": dict.fromkeys(
-        ("guard_or_false", "guard_or_true", "statically_known_true"), bool
-    ),
-    "fx.graph": {"Graph": _FX["Graph"]},
-    "fx.graph_module": {
-        **_refused(_GRAPHS, "_CodeOnlyModule _copy_attr"),
-        "GraphModule": _FX["GraphModule"],
-        "_USER_PRESERVED_ATTRIBUTES_KEY": "_user_preserved_attributes",
-    },
-    "fx.node": {"Node": _FX["Node"], "Target": Callable[..., Any] | str, "Argument": Any},
-    "fx.proxy": {"Proxy": _FX["Proxy"]},
     "mps": device_members("mps"),
     "nn.attention.flex_attention": {
         **_refused(_FLEX, "AuxRequest BlockMask create_block_mask flex_attention"),

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+from rushlight.graph.codegen import PythonCode
 from rushlight.graph.graph import Graph, fetch
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
@@ -42,6 +43,16 @@ def _copy_attr(from_module: Module, to_module: Module, target: str) -> None:
     # What was no part of the state, such as a constant, does not become part of it.
     is_saved = name in owner._buffers and name not in owner._non_persistent_buffers_set
     _assign_attr(getattr(owner, name), to_module, target, is_saved)
+
+
+def _function_from(code: PythonCode) -> Callable[..., Any]:
+    filename, scope = f"<fx {next(_numbers)}>", dict(code.globals)
+    exec(compile(code.src, filename, "exec"), scope)
+    function: Callable[..., Any] = scope.pop("forward")
+    # So that tracebacks and debuggers show the lines.
+    linecache.cache[filename] = (len(code.src), None, code.src.splitlines(True), filename)
+    weakref.finalize(function, linecache.cache.pop, filename, None)
+    return function
 
 
 class _CodeOnlyModule(Module):
@@ -104,15 +115,10 @@ class GraphModule(Module):
         """The source of ``forward``."""
         return self._code
 
-    def recompile(self) -> Any:
+    def recompile(self) -> PythonCode:
         """Generate ``forward`` again from the graph."""
         code = self._graph.python_code()
-        filename, scope = f"<fx {self._class_name} {next(_numbers)}>", dict(code.globals)
-        exec(compile(code.src, filename, "exec"), scope)
-        self._code, self._function = code.src, scope.pop("forward")
-        # So that tracebacks and debuggers show the lines.
-        linecache.cache[filename] = (len(code.src), None, code.src.splitlines(True), filename)
-        weakref.finalize(self._function, linecache.cache.pop, filename, None)
+        self._code, self._function = code.src, _function_from(code)
         return code
 
     def add_submodule(self, target: str, m: Module) -> bool:

@@ -37,6 +37,8 @@ _FORMS = {
     **{(name, 2): f"{{}} {sign} {{}}" for name, sign in (BINARY | COMPARISONS).items()},
     **{(name, 1): f"{sign}{{}}" for name, sign in UNARY.items()},
 }
+#: The global that names the functions which a trace of the generated code must record whole.
+WRAPPED = "__wrapped_names__"
 _PUBLIC = ("", ".nn.functional", ".linalg", ".special", ".nn.init")
 
 
@@ -56,7 +58,8 @@ def _attribute(owner: str, name: str) -> str:
 def public_path(function: Any) -> str | None:
     """The dotted path from ``rushlight`` to one of its functions or operators."""
     name = getattr(function, "__name__", None)
-    if not isinstance(name, str) or not str(function.__module__).startswith("rushlight"):
+    home = getattr(function, "__globals__", {}).get("__name__") or type(function).__module__
+    if not isinstance(name, str) or not home.startswith("rushlight"):
         return None
     paths = [f"{module}.{name}"[1:] for module in _PUBLIC if f"rushlight{module}" in sys.modules]
     if not hasattr(function, "__code__"):
@@ -102,7 +105,7 @@ class _Writer:
         for module in (operator, math):
             if getattr(module, name, None) is target:
                 return f"{self.bound(module, module.__name__)}.{name}"
-        return self.bound(target, name)
+        return self.bound(target, f"_{name}" if name in self.shadowed else name)
 
     def value(self, x: Any) -> str:
         kind = type(x)
@@ -169,6 +172,8 @@ class _Writer:
             return f"{self.receiver(args[0])}[{self.subscript(args[1])}]"
         if target is getattr and len(args) == 2 and isinstance(args[1], str):
             return _attribute(self.receiver(args[0]), args[1])
+        if node.meta.get("is_wrapped"):
+            self.globals.setdefault(WRAPPED, set()).add(self.function(target))
         return f"{self.function(target)}({self.listed(args, kwargs)})"
 
     def signature(self, inputs: list[Node]) -> tuple[list[str], list[str]]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import keyword
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from typing import TYPE_CHECKING, Any
@@ -248,11 +249,13 @@ class Graph:
 
     def __getstate__(self) -> list[tuple[Any, ...]]:
         """A flat list, since following the links would recurse once for each node."""
+        from rushlight.graph.codegen import public_path
 
         def flat(node: Node) -> Any:
             return map_arg((node.args, node.kwargs), lambda used: _Reference(used.name))
 
-        return [(node.op, node.target, *flat(node), node.name) for node in self.nodes]
+        # Pickle cannot find a generated function by its name, so ours go by their public paths.
+        return [(n.op, public_path(n.target) or n.target, *flat(n), n.name) for n in self.nodes]
 
     def __setstate__(self, state: list[tuple[Any, ...]]) -> None:
         Graph.__init__(self)
@@ -261,6 +264,8 @@ class Graph:
             args, kwargs = map_aggregate(
                 arguments, lambda leaf: made[leaf] if isinstance(leaf, _Reference) else leaf
             )
+            if op == "call_function" and isinstance(target, str):
+                target = fetch(sys.modules["rushlight"], target)
             made[name] = self.create_node(op, target, args, kwargs, name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Graph:

@@ -78,6 +78,16 @@ def map_arg(a: Any, fn: Callable[[Node], Any]) -> Any:
     return _mapped(a, lambda leaf: fn(leaf) if isinstance(leaf, Node) else leaf, list, dict)
 
 
+def leaves_of(value: Any) -> list[Any]:
+    """What ``map_aggregate`` would apply its function to."""
+    if not isinstance(value, _CONTAINERS):
+        return [value]
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    items = value.values() if isinstance(value, dict) else value
+    return [leaf for item in items for leaf in leaves_of(item)]
+
+
 class Node:
     """One step. ``op`` says what ``target`` is:
 

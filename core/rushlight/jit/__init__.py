@@ -1,23 +1,50 @@
 """TorchScript's marks and questions. Scripted code runs as the Python that it is."""
 
 import builtins
+import contextlib
 import typing
-from typing import Any, Final, NoReturn, TypeVar
+from collections.abc import Iterator
+from typing import Any, Final, TypeVar
 
+from rushlight.export._recorder import is_recording
 from rushlight.jit import annotations as annotations
-from rushlight.nn.modules.module import Module
+from rushlight.jit._trace import (
+    ScriptModule,
+    TracerWarning,
+    TracingCheckError,
+    freeze,
+    load,
+    save,
+    trace,
+    trace_module,
+)
 
 __all__ = [
-    *("Attribute", "Final", "ScriptFunction", "ScriptModule", "annotate", "export", "ignore"),
-    *("interface", "is_scripting", "is_tracing", "isinstance", "load", "save", "script"),
-    *("script_if_tracing", "trace", "unused"),
+    "Attribute",
+    "Final",
+    "ScriptFunction",
+    "ScriptModule",
+    "TracerWarning",
+    "TracingCheckError",
+    "annotate",
+    "export",
+    "freeze",
+    "fuser",
+    "ignore",
+    "interface",
+    "is_scripting",
+    "is_tracing",
+    "isinstance",
+    "load",
+    "save",
+    "script",
+    "script_if_tracing",
+    "trace",
+    "trace_module",
+    "unused",
 ]
 
 _Value = TypeVar("_Value")
-
-
-class ScriptModule(Module):
-    """A base that older models name. It is an ordinary module."""
 
 
 class ScriptFunction:
@@ -71,14 +98,14 @@ def is_scripting() -> bool:
     return False
 
 
-is_tracing = is_scripting
+def is_tracing() -> bool:
+    """Whether ``trace`` or ``export`` is running the caller."""
+    return is_recording()
 
 
-def trace(*args: Any, **kwargs: Any) -> NoReturn:
-    """Not available."""
-    raise NotImplementedError(
-        "TorchScript's graphs and files are not available in rushlight; save the state_dict"
-    )
-
-
-load = save = trace
+@contextlib.contextmanager
+def fuser(name: str) -> Iterator[None]:
+    """A hint: it chooses among TorchScript's fusers, and rushlight has one."""
+    if name not in ("fuser0", "fuser1", "fuser2", "fuser3", "none"):
+        raise ValueError(f"fuser: expected 'none' or one of 'fuser0' to 'fuser3', got {name!r}")
+    yield

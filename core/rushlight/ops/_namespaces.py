@@ -6,6 +6,7 @@ import importlib
 from typing import Any, NoReturn
 
 from rushlight.dispatch.operator import Operator, Unique, operators
+from rushlight.dispatch.overrides import overridable
 from rushlight.ops._forms import overloaded
 
 NO_CPP_ABI = (
@@ -83,9 +84,13 @@ def _record_function_enter(name: str, args: str | None = None) -> Any:
     return importlib.import_module("rushlight.profiler").record_function(name, args).__enter__()
 
 
+@overridable
+def _record_function_exit(handle: Any) -> None:
+    handle.__exit__(None, None, None)
+
+
 vars(namespaces.profiler).update(
-    _record_function_enter=_record_function_enter,
-    _record_function_exit=lambda handle: handle.__exit__(None, None, None),
+    _record_function_enter=_record_function_enter, _record_function_exit=_record_function_exit
 )
 
 

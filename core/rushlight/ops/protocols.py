@@ -39,18 +39,20 @@ def _binary(name: str, swap: bool) -> Callable[..., Any]:
     return (lambda self, other: entry(other, self)) if swap else entry
 
 
+#: The operator behind each binary special method, and whether the two operands change places.
+BINARY_METHODS = {f"__{x}__": (f"{x}.Tensor", False) for x in ("eq", "ne", "lt", "le", "gt", "ge")}
 for _symbol, _name in _ARITHMETIC.items():
-    LazyMethod(f"__{_symbol}__", functools.partial(_binary, _name, False))
-    LazyMethod(f"__r{_symbol}__", functools.partial(_binary, _name, _symbol not in _COMMUTATIVE))
+    BINARY_METHODS[f"__{_symbol}__"] = _name, False
+    BINARY_METHODS[f"__r{_symbol}__"] = _name, _symbol not in _COMMUTATIVE
     if _symbol != "matmul":
         _stem, _dot, _overload = _name.partition(".")
-        LazyMethod(
-            f"__i{_symbol}__", functools.partial(_binary, f"{_stem}_{_dot}{_overload}", False)
-        )
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    LazyMethod(f"__{_name}__", functools.partial(_binary, f"{_name}.Tensor", False))
-for _symbol, _name in _UNARY.items():
-    LazyMethod(f"__{_symbol}__", functools.partial(getattr, operators[f"aten.{_name}"], "entry"))
+        BINARY_METHODS[f"__i{_symbol}__"] = f"{_stem}_{_dot}{_overload}", False
+UNARY_METHODS = {f"__{symbol}__": name for symbol, name in _UNARY.items()}
+
+for _symbol, _meaning in BINARY_METHODS.items():
+    LazyMethod(_symbol, functools.partial(_binary, *_meaning))
+for _symbol, _name in UNARY_METHODS.items():
+    LazyMethod(_symbol, functools.partial(getattr, operators[f"aten.{_name}"], "entry"))
 
 
 @method

@@ -70,6 +70,8 @@ class Archive:
         if "data.pkl" not in self._records:
             is_numpy = listed and all(info.filename.endswith(".npy") for info in listed)
             kind = "a NumPy archive; read it with numpy.load" if is_numpy else "some other zip file"
+            if "program.json" in self._zip.namelist():
+                kind = "a saved program; read it with jit.load or export.load"
             raise RuntimeError(f"load: {source.name} is not a checkpoint: it is {kind}")
         if min(info.header_offset for info in listed) != 0:
             raise source.damaged("its directory is not that of the archive that it begins with")

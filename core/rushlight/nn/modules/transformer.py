@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import rushlight
+from rushlight.dispatch.overrides import has_torch_function
 from rushlight.nn import functional as F
 from rushlight.nn.functional._multi_head_attention import additive
 from rushlight.nn.init import xavier_uniform_
@@ -47,14 +48,15 @@ def _get_clones(module: Module, N: int) -> ModuleList:
 
 
 def _get_seq_len(src: Tensor, batch_first: bool) -> int:
-    return src._impl.shape[1 if batch_first and src.ndim == 3 else 0]
+    return src.size(1 if batch_first and src.ndim == 3 else 0)
 
 
 def _detect_is_causal_mask(
     mask: Tensor | None, is_causal: bool | None = None, size: int | None = None
 ) -> bool:
     """The caller's promise; without one, whether the mask is the causal one of this size."""
-    if is_causal is not None or mask is None or mask.is_meta:
+    # A tracer cannot read the mask, and using it as it is gives the same results.
+    if is_causal is not None or mask is None or has_torch_function([mask]) or mask.is_meta:
         return bool(is_causal)
     size = mask.shape[-2] if size is None else size
     causal = Transformer.generate_square_subsequent_mask(size, mask.device)

@@ -6,7 +6,6 @@ import rushlight
 from rushlight.nn.functional import normalize
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import is_lazy
-from rushlight.ops.reductions import vector_norm
 from rushlight.tensors.tensor import Tensor
 
 
@@ -33,8 +32,8 @@ def along(vector: Tensor, dim: int, rank: int) -> Tensor:
 def norm_except_dim(weight: Tensor, dim: int, order: float = 2) -> Tensor:
     """The norm of each slice along ``dim``, shaped to broadcast. For -1, that of the whole."""
     if dim == -1:
-        return vector_norm(weight, order)
-    return along(vector_norm(as_matrix(weight, dim), order, 1), dim, weight.ndim)
+        return rushlight.linalg.vector_norm(weight, order)
+    return along(rushlight.linalg.vector_norm(as_matrix(weight, dim), order, 1), dim, weight.ndim)
 
 
 def with_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
