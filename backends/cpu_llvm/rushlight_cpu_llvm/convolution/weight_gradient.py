@@ -118,7 +118,7 @@ def plan(
 
 
 def _divide_channels(panels: Panels[int], band: int, lanes: int, wanted: int) -> tuple[int, int]:
-    """The channels in a band, and the shares of the panels, for tasks that ``wanted`` threads share.
+    """The channels in a band, and the shares of the panels, to occupy ``wanted`` threads.
 
     Each band stages the gradient again, and each share of a group the source.
     """
