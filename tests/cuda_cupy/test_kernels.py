@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from rushlight import plugin
 from rushlight.dispatch.operator import forget_plans
 from rushlight_cuda_cupy.renderer import schedule
 
@@ -145,6 +146,21 @@ def test_linear(input, weight):
     x, w, bias = integers(*input), integers(*weight), integers(*weight[:-1])
     assert_equal(rl.nn.functional.linear(cuda(x), cuda(w)), x @ w.T)
     assert_equal(rl.nn.functional.linear(cuda(x), cuda(w), cuda(bias)), x @ w.T + bias)
+
+
+def test_a_row_overwrites_its_value_only_once_the_whole_team_has_read_it():
+    old = plugin.Value("load", rl.float32, (), 0)
+    spread = plugin.Sweep((plugin.Value("store", rl.float32, (old,), 1),))
+    new = plugin.Value("neg", rl.float32, (old,))
+    arrays = plugin.Array(rl.float32, True, False), plugin.Array(rl.float32, True, True)
+    body = old, spread, new, plugin.Value("store", rl.float32, (new,), 0)
+    geometry = plugin.Geometry((2,), (4096,), ((1, 0), (4096, 1)))
+    launch = schedule.CudaRenderer().render(plugin.Kernel(arrays, (), 0, body), geometry, 0)
+    for _ in range(2):  # the emulator runs the threads in one order and then in the other
+        values, out = cuda(np.float32([1, 2])), rl.empty(2, 4096, device="cuda")
+        launch(*plugin.memory(values), *plugin.memory(out))
+        assert_equal(out, np.repeat([[1], [2]], 4096, 1))
+        assert_equal(values, [-1, -2])
 
 
 def test_subnormal_numbers_are_kept():

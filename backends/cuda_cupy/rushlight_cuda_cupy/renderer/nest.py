@@ -37,6 +37,12 @@ def has_checks(kernel: plugin.Kernel) -> bool:
     return any(value.op == "check" for value in kernel.values())
 
 
+def _reads_row_values(kernel: plugin.Kernel) -> bool:
+    """Whether, in any block, all of a team's threads load one element."""
+    loads = [value for value in kernel.values() if value.op == "load"]
+    return any(not kernel.arrays[value.attribute].swept for value in loads)
+
+
 class Nest:
     def __init__(self, kernel: plugin.Kernel, variant: Variant) -> None:
         self._kernel, self._variant = kernel, variant
@@ -133,7 +139,7 @@ class Nest:
                 for value in body:
                     self._value(value, step, "lane")
         is_row = step.walk == "rows"
-        if is_row and loads and stores:
+        if is_row and stores and _reads_row_values(self._kernel):
             self._write("__syncthreads();  // the whole team has read what one of it overwrites")
         for value in stores:
             self._move(value, step, "exists && team.member() == 0" if is_row else step.live)
