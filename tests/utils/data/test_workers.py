@@ -82,6 +82,16 @@ def test_large_tasks_and_replies_do_not_block_each_other():
     assert [int(each[-1]) for each in batches] == [0, 1, 2]
 
 
+def test_threads_that_share_an_iterator_get_each_batch_once():
+    batches, got = iter(loader(lambda i: rushlight.full((50000,), i), 60, timeout=20)), []
+    threads = [threading.Thread(target=got.extend, args=(batches,), daemon=True) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(20)
+    assert sorted(int(batch[-1]) for batch in got) == list(range(60))
+
+
 def test_out_of_order_batches_pass_a_slow_one():
     release = multiprocessing.get_context("fork").Event()
     batches = iter(loader(lambda index: index or (release.wait(30) and 0), in_order=False))
@@ -216,7 +226,8 @@ def test_a_worker_lost_in_the_middle_of_a_batch_is_reported(number, timeout, mes
     source = loader(lambda _: big, 1, num_workers=1, persistent_workers=True, timeout=timeout)
     batches = iter(source)
     assert select.select([batches._pool._channels[0].socket], [], [], 30)[0]
-    os.kill(batches._workers[0].pid, number)
+    os.kill(pid := batches._workers[0].pid, number)
+    os.waitid(os.P_PID, pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)  # until then it goes on sending
     for _ in range(2):  # the pass must not then seem to have ended well
         with pytest.raises(RuntimeError, match=message):
             next(batches)

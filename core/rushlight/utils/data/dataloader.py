@@ -7,6 +7,7 @@ import importlib
 import itertools
 import multiprocessing
 import os
+import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -267,8 +268,17 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
     _pool: Pool
     _awaited: collections.deque[int]
 
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        # Two threads would each read a part of one message. By process: a fork may inherit it held.
+        self._turns: dict[int, threading.RLock] = collections.defaultdict(threading.RLock)
+        super().__init__(loader)
+
     def _reset(self, loader: DataLoader[Any], first_iter: bool = False) -> None:
-        super()._reset(loader, first_iter)
+        with self._turns[os.getpid()]:
+            super()._reset(loader, first_iter)
+            self._begin(loader, first_iter)
+
+    def _begin(self, loader: DataLoader[Any], first_iter: bool) -> None:
         self._in_order, self._persistent_workers = loader.in_order, loader.persistent_workers
         if first_iter or not self._pool.is_running():
             if not first_iter:  # the new workers must not repeat the random numbers of the old
@@ -317,7 +327,8 @@ class _MultiProcessingDataLoaderIter(_BaseDataLoaderIter):
 
     def __next__(self) -> Any:
         try:
-            return super().__next__()
+            with self._turns[os.getpid()]:
+                return super().__next__()
         except BaseException as error:
             # Workers live as long as their iterator, which a kept traceback must not hold on to.
             traceback.clear_frames(error.__traceback__)
