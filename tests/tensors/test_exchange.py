@@ -31,6 +31,22 @@ def test_empty_and_meta_tensors_pickle_and_copy():
             assert (twin.shape, twin.dtype, twin.device) == (x.shape, x.dtype, x.device)
 
 
+class Wrapper(rl.Tensor):
+    __slots__ = ("inner",)
+
+    @classmethod
+    def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
+        return op(args[0].inner, *args[1:], **kwargs or {})
+
+
+def test_a_wrapper_subclass_pickles_with_its_slots_and_attributes():
+    x = rl.Tensor._make_wrapper_subclass(Wrapper, (3,), dtype=rl.int64)
+    x.inner, x.note = rl.arange(3), "kept"
+    twin = pickle.loads(pickle.dumps(x))
+    assert (type(twin), twin.shape, twin.dtype, twin.note) == (Wrapper, (3,), rl.int64, "kept")
+    assert twin.neg().tolist() == [0, -1, -2]
+
+
 def test_a_pickle_that_claims_more_than_it_holds_is_refused():
     rebuild, parts, _ = rl.ones(4).__reduce_ex__(4)
     with pytest.raises(RuntimeError, match="out of bounds"):
@@ -51,8 +67,8 @@ def test_dlpack_shares_strided_memory_both_ways_and_keeps_it_alive():
     x = rl.zeros(300, 40)
     array = np.from_dlpack(x[1:, ::2].t())
     back = rl.from_dlpack(array)
-    back[2, 0] = 5
-    assert x[1, 4].item() == array[2, 0] == 5
+    x[1, 4] = 5
+    assert back[2, 0].item() == array[2, 0] == 5
     del x, array
     gc.collect()
     assert rl.ones(300, 40).all() and back.sum().item() == 5
@@ -85,3 +101,11 @@ def test_a_state_replays_the_stream():
     assert first.equal(rl.randn(5))
     with pytest.raises(RuntimeError, match="5056 bytes"):
         rl.set_rng_state(rl.zeros(5056, dtype=rl.uint8))
+
+
+def test_an_array_is_as_writable_through_dlpack_as_it_was():
+    rl.from_dlpack(array := np.zeros(2)).add_(1)
+    assert array.tolist() == [1, 1]
+    shared = rl.from_dlpack(np.frombuffer(bytes(8), np.float32))
+    with pytest.raises(RuntimeError, match="read-only"):
+        shared.add_(1)

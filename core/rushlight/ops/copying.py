@@ -9,7 +9,7 @@ from rushlight.autograd._node import attributes, detached
 from rushlight.dispatch.keys import PYTHON
 from rushlight.ops.storages import over
 from rushlight.ops.subclasses import _make_wrapper_subclass
-from rushlight.tensors import dtypes
+from rushlight.tensors import devices, dtypes
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor, method
@@ -29,11 +29,11 @@ def _rebuild_v1(
     return Tensor._make_subclass(kind, checked, requires_grad)
 
 
-def _parts(self: Tensor, storage: Storage) -> tuple[Any, ...]:
+def _parts(self: Tensor, place: Storage | devices.device) -> tuple[Any, ...]:
     impl = self._impl
     return (
         type(self),
-        storage,
+        place,
         impl.dtype,
         self._offset,
         impl.shape,
@@ -42,10 +42,38 @@ def _parts(self: Tensor, storage: Storage) -> tuple[Any, ...]:
     )
 
 
+def _rebuild_wrapper_v1(
+    kind: type[Tensor],
+    device: devices.device,
+    dtype: dtypes.dtype,
+    offset: int,
+    shape: Shape,
+    strides: Shape,
+    requires_grad: bool,
+) -> Tensor:
+    """The same for a wrapper subclass, which has a device in place of a storage."""
+    return _make_wrapper_subclass(
+        kind, shape, strides, offset, dtype=dtype, device=device, requires_grad=requires_grad
+    )
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    return PYTHON in tensor._impl.keys and not isinstance(tensor._storage, Storage)
+
+
+def own_slots(tensor: Tensor) -> dict[str, Any]:
+    """What is in the slots that a subclass adds."""
+    slots = {} if type(tensor) is Tensor else object.__getstate__(tensor)[1]  # type: ignore[index]
+    return {name: value for name, value in slots.items() if name not in Tensor.__slots__}
+
+
 @method
 def __reduce_ex__(self: Tensor, protocol: int) -> Any:
     """The whole storage is written. The history and ``grad`` are not."""
-    return _rebuild_v1, _parts(self, self.untyped_storage()), attributes(self) or None
+    state = (attributes(self), own) if (own := own_slots(self)) else attributes(self) or None
+    if is_wrapper(self):
+        return _rebuild_wrapper_v1, _parts(self, self.device), state
+    return _rebuild_v1, _parts(self, self.untyped_storage()), state
 
 
 @method
@@ -57,17 +85,8 @@ def __copy__(self: Tensor) -> Tensor:
 
 def _without_attributes(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     """A deep copy of the description and of the memory, of which a wrapper subclass has none."""
-    impl = self._impl
-    if PYTHON in impl.keys and not isinstance(self._storage, Storage):
-        return _make_wrapper_subclass(
-            type(self),
-            impl.shape,
-            impl.strides,
-            self._offset,
-            dtype=impl.dtype,
-            device=impl.device,
-            requires_grad=self.requires_grad,
-        )
+    if is_wrapper(self):
+        return _rebuild_wrapper_v1(*_parts(self, self.device))
     storage = self.untyped_storage()
     if id(storage) not in memo:
         # Copied on its device, in the widest words that make up the whole of it.
@@ -82,10 +101,8 @@ def __deepcopy__(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("only tensors with no history can be deep-copied; detach() it first")
     result = memo[id(self)] = _without_attributes(self, memo)
-    if type(self) is not Tensor:
-        for name, value in object.__getstate__(self)[1].items():  # type: ignore[index]
-            if name not in Tensor.__slots__:  # a slot of the subclass
-                setattr(result, name, copy.deepcopy(value, memo))
+    for name, value in own_slots(self).items():
+        setattr(result, name, copy.deepcopy(value, memo))
     vars(result).update(copy.deepcopy(attributes(self), memo))
     result.grad = copy.deepcopy(self._grad, memo)
     return result

@@ -20,6 +20,7 @@ from rushlight.tensors.tensor import Tensor, method
 _CPU, _PINNED = 1, 3  # DLPack's device types for host memory
 _UINT, _BFLOAT = 1, 4  # its type codes
 _HEADER_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_READ_ONLY = 1  # among the flags, which come just before a versioned capsule's header
 
 _is_valid = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -114,14 +115,15 @@ def __dlpack__(
 def _consume(capsule: Any) -> Tensor:
     header, is_versioned = _header(capsule), _is_valid(capsule, b"dltensor_versioned")
     name = None if header.device_type in (_CPU, _PINNED) else foreign.type_with(header.device_type)
+    flags = ctypes.c_uint64.from_address(ctypes.addressof(header) - 8).value if is_versioned else 0
     if is_bfloat := header.type_code == _BFLOAT:
         header.type_code = _UINT
     header.device_type, header.device_index = _CPU, 0
     # Wrapped at once, out of the sight of debuggers and tracebacks, which would print its elements.
     held = _Described({}, np.from_dlpack(_Exported(capsule)))
     interface = held.__array_interface__ = held.owner.__array_interface__
-    # NumPy takes a capsule of the first DLPack for read-only, since that could not say.
-    address, is_read_only = interface["data"][0], interface["data"][1] and bool(is_versioned)
+    # NumPy takes a capsule of the first DLPack for read-only, and before 2.2.5 every capsule.
+    address, is_read_only = interface["data"][0], bool(flags & _READ_ONLY)
     interface["data"] = address, is_read_only
     dtype = dtypes.bfloat16 if is_bfloat else host.dtype_of(np.empty(0, held.owner.dtype))
     if name is None:

@@ -11,10 +11,10 @@ from typing import Any
 
 from rushlight import _utils
 from rushlight.autograd._node import attributes
-from rushlight.dispatch.keys import PYTHON
 from rushlight.nn.modules._members import Members
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.ops.copying import is_wrapper, own_slots
 from rushlight.serialization import _names
 from rushlight.storage import _TYPES, TypedStorage
 from rushlight.tensors import dtypes, strides
@@ -35,9 +35,7 @@ def _no_hooks() -> OrderedDict[int, Any]:
 def _state_of(tensor: Tensor) -> Any:
     if type(tensor).__getstate__ is not object.__getstate__:
         return tensor.__getstate__()
-    slots = object.__getstate__(tensor)[1]  # type: ignore[index]
-    own = {name: value for name, value in slots.items() if name not in Tensor.__slots__}
-    return (attributes(tensor), own) if own else attributes(tensor)
+    return (attributes(tensor), own) if (own := own_slots(tensor)) else attributes(tensor)
 
 
 class _Saving:
@@ -116,7 +114,7 @@ class _Saving:
     def _reduce_values(self, tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
         impl, offset, wants_grad = tensor._impl, tensor._offset, tensor.requires_grad
         described = impl.dtype, impl.shape, impl.strides
-        if PYTHON in impl.keys and not isinstance(tensor._storage, Storage):
+        if is_wrapper(tensor):
             place = offset, tensor.layout, impl.device
             return _utils._rebuild_wrapper_subclass, (type(tensor), *described, *place, wants_grad)
         if tensor.is_meta:
