@@ -242,3 +242,21 @@ def test_saving_keeps_links_modes_pipes_and_open_descriptors(tmp_path):
         rl.save(3, f"/dev/fd/{file.fileno()}")
         file.seek(0)
         assert rl.load(file) == 3
+
+
+def test_what_is_neither_a_path_nor_a_binary_file_is_named(tmp_path):
+    rl.save(rl.ones(2), path := tmp_path / "x.pt")
+    with pytest.raises(ValueError, match="BytesIO"):
+        rl.load(path.read_bytes())
+    with pytest.raises(RuntimeError, match="path is empty"):
+        rl.save(1, "")
+    for use in (rl.load, lambda file: rl.save(1, file)):
+        with open(path, "r+") as text, pytest.raises(TypeError, match="binary mode"):
+            use(text)
+
+
+def test_a_directory_that_claims_an_unknown_version_is_damage():
+    data = bytearray(saved(1))
+    data[data.index(b"PK\x01\x02") + 6] = 255
+    with pytest.raises(RuntimeError, match="corrupted: zip file version"):
+        load(data)

@@ -246,6 +246,7 @@ def test_no_cycle_keeps_the_memory_alive(zipped, weights_only):
 def test_numpy_numbers_load_without_trust(protocol):
     table = np.arange(6.0).reshape(2, 3)
     arrays = [table, table.T, table[:, ::2] > 1, table.astype(">i2"), np.ones(0), np.float32(1.5)]
+    arrays.append(np.arange(24).reshape(2, 3, 4).transpose(1, 0, 2))
     for loaded, array in zip(rl.load(saved(arrays, pickle_protocol=protocol)), arrays, strict=True):
         assert type(loaded) is type(array) and loaded.dtype.name == array.dtype.name
         np.testing.assert_array_equal(loaded, array)

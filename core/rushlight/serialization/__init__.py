@@ -51,6 +51,9 @@ def save(
         raise AttributeError(
             f"save: expected a path or a file with write() after the object, got {type(f).__name__}"
         )
+    _files.check_binary("save", f)
+    if _files.is_path(f) and not os.fspath(f):
+        raise RuntimeError("save: the path is empty")
     if _files.is_path(f) and not os.path.exists(folder := os.path.dirname(f) or "."):
         raise RuntimeError(f"save: the folder {os.fsdecode(folder)} does not exist")
     protocol = pickle.HIGHEST_PROTOCOL if pickle_protocol < 0 else pickle_protocol
@@ -68,6 +71,7 @@ def save(
 @contextlib.contextmanager
 def _opened(f: Any) -> Iterator[tuple[_files.Source, _archive.Archive | None]]:
     """The file, and its archive unless it has the older format."""
+    _files.check_binary("load", f)
     with open(f, "rb") if _files.is_path(f) else contextlib.nullcontext(f) as file:
         source = _files.Source(file, os.fsdecode(f) if _files.is_path(f) else "the file")
         head = source.read(512)

@@ -23,6 +23,7 @@ _ALIGNMENT = 64
 _HEADER = struct.Struct("<4s22xHH")  # of a record: the magic, and the lengths of name and extra
 _WIDE_FROM, _WIDE_EXTRA = 1 << 30, 20  # a record with 64-bit sizes, and the bytes that those take
 _BEST_DEFLATION = 1032
+_MALFORMED = zipfile.BadZipFile, zlib.error, struct.error, ValueError, EOFError, NotImplementedError
 
 
 def write(sink: Sink, pickled: bytes, records: Records, with_byte_order: bool) -> None:
@@ -82,7 +83,7 @@ class Archive:
     def _decoding(self) -> Iterator[None]:
         try:
             yield
-        except (zipfile.BadZipFile, zlib.error, struct.error, ValueError, EOFError) as error:
+        except _MALFORMED as error:
             how = "its end is missing" if "not a zip" in str(error) else str(error)
             raise self._source.damaged(how) from error
 

@@ -43,6 +43,8 @@ def may_call(function: Any, args: tuple[Any, ...]) -> bool:
             return _fills(data, dtype, ())
         case (data, dtype, shape, "C" | "F") if function is _frombuffer:
             return _fills(data, dtype, shape)
+        case (data, dtype, shape, "K", tuple(axes)) if function is _frombuffer:
+            return _fills(data, dtype, shape) and all(type(axis) is int for axis in axes)
     return False
 
 

@@ -36,6 +36,14 @@ def is_path(f: Any) -> bool:
     return isinstance(f, (str, bytes, os.PathLike))
 
 
+def check_binary(name: str, f: Any) -> None:
+    """Refuse what is mistaken for a path or a binary file, before it fails obscurely."""
+    if isinstance(f, io.TextIOBase):
+        raise TypeError(f"{name}: the file must be opened in binary mode, with 'b'")
+    if isinstance(f, bytes) and b"\0" in f:
+        raise ValueError(f"{name}: bytes are taken for a path; put a file's own in an io.BytesIO")
+
+
 @contextlib.contextmanager
 def replacing(path: Any) -> Iterator[IO[bytes]]:
     """A file that takes the path's place once it is whole. A pipe or a device is just opened."""
