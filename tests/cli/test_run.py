@@ -45,6 +45,11 @@ def test_torch_is_the_very_same_modules(run):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+def test_a_double_dash_ends_the_commands_own_options(run):
+    result = run("--", "program.py", "--", "-h", program="import sys; print(*sys.argv)")
+    assert result.stdout == "program.py -- -h\n"
+
+
 def test_workers_get_the_alias_and_other_programs_do_not(run):
     program = """
         import multiprocessing, subprocess, sys, torch

@@ -45,7 +45,8 @@ def _run(options: argparse.Namespace) -> int:
     if options.command == "run":
         from rushlight.cli._run import run
 
-        return run(options.program, options.is_module)
+        words = options.program  # in which argparse leaves a "--" that ends our own options
+        return run(words[words[0] == "--" :], options.is_module)
     if options.command == "devices":
         from rushlight.cli._devices import list_devices
 
