@@ -13,6 +13,7 @@ from rushlight.dispatch.overrides import overridable
 from rushlight.distributions import _sampling
 from rushlight.nn import functional as F
 from rushlight.nn.utils import _norms
+from rushlight.ops import lookup
 from rushlight.ops.random import Source
 from rushlight.tensors.tensor import Tensor
 
@@ -116,6 +117,32 @@ def ctc_loss(
     return F.ctc_loss(
         log_probs, targets, input_lengths, target_lengths, blank, _named(reduction), zero_infinity
     )
+
+
+@overridable
+def embedding_bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """``nn.functional.embedding_bag``, with the mode as a number: 0 sum, 1 mean, 2 max.
+
+    It also returns each index's bag, the bags' sizes, and the indices of the maxima.
+    """
+    if mode not in (0, 1, 2):
+        raise RuntimeError(f"embedding_bag: mode must be 0 (sum), 1 (mean) or 2 (max), got {mode}")
+    options = scale_grad_by_freq, ("sum", "mean", "max")[mode], sparse, per_sample_weights
+    pooled = F.embedding_bag(
+        indices, weight, offsets, None, 2, *options, include_last_offset, padding_idx
+    )
+    padding = -1 if padding_idx is None else padding_idx % len(weight)
+    return pooled, *lookup.bag_contents(weight, indices, offsets, len(pooled), padding, mode == 2)
 
 
 @overridable

@@ -144,7 +144,7 @@ _LENDERS = {
     "_C": "SymBool SymFloat SymInt sym_float sym_int sym_max sym_min sym_not",
     "_VF": (
         "_sample_dirichlet _shape_as_tensor _standard_gamma _weight_norm "
-        "binary_cross_entropy_with_logits binomial cosine_embedding_loss ctc_loss "
+        "binary_cross_entropy_with_logits binomial cosine_embedding_loss ctc_loss embedding_bag "
         "hinge_embedding_loss kl_div margin_ranking_loss norm_except_dim poisson poisson_nll_loss "
         "triplet_margin_loss"
     ),
@@ -173,6 +173,7 @@ _LENDERS = {
         "BFloat16Storage BoolStorage ByteStorage CharStorage DoubleStorage FloatStorage "
         "HalfStorage IntStorage LongStorage ShortStorage Storage TypedStorage is_storage"
     ),
+    "utils.dlpack": "to_dlpack",
 }
 _BORROWED = {name: module for module, names in _LENDERS.items() for name in names.split()}
 

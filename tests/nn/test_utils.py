@@ -213,6 +213,20 @@ def test_data_parallel_runs_on_one_accelerator_and_refuses_two(install_device, m
         nn.DataParallel(layer)
 
 
+def test_scatter_and_gather_keep_containers_and_carry_gradients(reference_device):
+    x = torch.arange(3.0, requires_grad=True)
+    first, second = nn.parallel.scatter({"x": [x], "flag": None}, ["cpu", reference_device])
+    assert (first["x"][0].tolist(), second["x"][0].tolist()) == ([0, 1], [2])
+    assert second["x"][0].device.type == torch.device(reference_device).type
+    joined = nn.parallel.gather([second, first], "cpu")
+    assert joined["flag"] is None and joined["x"][0].tolist() == [2, 0, 1]
+    joined["x"][0].backward(torch.tensor([5.0, 6.0, 7.0]))
+    assert x.grad.tolist() == [6, 7, 5]
+    assert nn.parallel.gather([x[0], x[2]], -1).tolist() == [0, 2]
+    with pytest.raises(ValueError, match="lengths"):
+        nn.parallel.gather([[x], [x, x]], "cpu")
+
+
 def test_distributed_data_parallel_says_that_it_cannot_be_built():
     with pytest.raises(NotImplementedError, match="one process"):
         nn.parallel.DistributedDataParallel(nn.Linear(1, 1), device_ids=[0])

@@ -1,13 +1,16 @@
-"""Older and rarer ways to make tensors: ``FloatTensor``, ``new``, ``type``, and from buffers."""
+"""Older and rarer ways to make tensors: ``FloatTensor``, ``new``, ``range``, from buffers."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from rushlight.dispatch.warning import warn
 from rushlight.ops._declare import function
-from rushlight.ops.creation import as_tensor, empty, set_default_dtype, tensor
+from rushlight.ops._forms import write_out
+from rushlight.ops.creation import arange, as_tensor, empty, set_default_dtype, tensor, widest_float
 from rushlight.ops.storages import over
 from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.storage import Storage
@@ -186,3 +189,30 @@ def _construct_instance(cls: type[Tensor], *args: Any, device: Any = None) -> Te
 
 
 extend("__new__", staticmethod(_construct_instance))
+
+
+@function
+def range(
+    start: float,
+    end: float,
+    step: float = 1,
+    *,
+    out: Tensor | None = None,
+    dtype: dtypes.dtype | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Deprecated: as ``arange``, but ``end`` is included, and the default dtype is a float."""
+    warn("range is deprecated: use arange, which leaves out the end as Python does")
+    start, end, step = [x.item() if isinstance(x, Tensor) else x for x in (start, end, step)]
+    dtype = dtype or (dtypes.get_default_dtype() if out is None else out.dtype)
+    device = out.device if device is None and out is not None else device
+    if not dtype.is_floating_point and all(map(math.isfinite, (start, end, step))):
+        start, end, step = int(start), int(end), int(step)
+    if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
+        raise RuntimeError(f"range: cannot go from {start} to {end} in steps of {step}")
+    exact = widest_float(device) if dtype.is_floating_point else dtypes.int64
+    places = arange(int((end - start) / step) + 1, dtype=exact, device=device)
+    result = (places * step + start).to(dtype)
+    result = result if out is None else write_out("range", out, lambda: result)
+    return result.requires_grad_() if requires_grad else result

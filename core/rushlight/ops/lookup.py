@@ -75,13 +75,12 @@ def _bags(offsets: Tensor, length: int) -> Tensor:
 
 
 def _first_maxima(rows: Tensor, spread: Tensor, count: int) -> Tensor:
-    """Each bag's greatest values, or zeros. Of equal ones, the first gets the gradient."""
+    """The first row at which each bag is greatest, by column; or else the number of rows."""
     (length, width), plain = rows.shape, rows.detach()
     top = plain.new_full((count, width), -math.inf).scatter_reduce_(0, spread, plain, "amax")
     attains = (plain == top.gather(0, spread)) | plain.isnan()
     places = where(attains, arange(length, device=rows.device).unsqueeze(1), length)
-    first = places.new_full((count, width), length).scatter_reduce_(0, spread, places, "amin")
-    return cat([rows, rows.new_zeros(1, width)]).gather(0, first)
+    return places.new_full((count, width), length).scatter_reduce_(0, spread, places, "amin")
 
 
 def bag(
@@ -96,8 +95,23 @@ def bag(
     bags = bags if is_padding is None else where(is_padding, count, bags)
     spread = along(bags, rows._impl.shape, 0)
     if mode == "max":
-        return _first_maxima(rows, spread, count + 1)[:count].clone()
+        first = _first_maxima(rows, spread, count + 1)[:count]
+        return cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, first)
     sums = rows.new_zeros(count + 1, rows.shape[1]).scatter_add_(0, spread, rows)[:count]
     if mode == "sum":
         return sums.clone()
     return sums / _tally(bags, count + 1)[:count].clamp(min=1).unsqueeze(1)
+
+
+def bag_contents(
+    weight: Tensor, indices: Tensor, offsets: Tensor, count: int, padding_idx: int, is_max: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each index's bag, each bag's size, and the indices of its maxima or else the sizes again."""
+    owners = _bags(as_index("embedding_bag", offsets), len(indices)).clamp(min=0)
+    bags = where(indices == padding_idx, count, owners)
+    sizes = maxima = _tally(bags, count + 1)[:count].to(indices.dtype)
+    if is_max:
+        rows = embedding.call(weight.detach(), indices)
+        first = _first_maxima(rows, along(bags, rows._impl.shape, 0), count + 1)[:count]
+        maxima = cat([indices, indices.new_zeros(1)])[first]
+    return owners.to(indices.dtype), sizes, maxima

@@ -1,7 +1,9 @@
-"""Utilities, under PyTorch's names. Each loads on first use."""
+"""Utilities, under PyTorch's names. Each module loads on first use."""
 
 import importlib
 from types import ModuleType
+
+from rushlight.utils._swapping import swap_tensors as swap_tensors
 
 _SUBMODULES = (
     *("_python_dispatch", "_pytree", "checkpoint", "cpp_extension", "data", "dlpack", "hooks"),
