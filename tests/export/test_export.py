@@ -97,6 +97,8 @@ SIZED = {
     "random": lambda m, x: F.dropout(x) + rushlight.randn(x.shape),
     "sizes out": lambda m, x: (x.shape, rushlight.tensor(x.shape)),
     "out=": lambda m, x: rushlight.add(x, 1, out=rushlight.empty_like(x)).sum(axis=0),
+    "older constructors": lambda m, x: x.new(x.size()).zero_() + rushlight.FloatTensor([x[0, 0]]),
+    "reshaped under no_grad": lambda m, x: rushlight.no_grad()(lambda y: y.t_())(x.clone()),
     "written": written,
     "converted": converted,
 }
@@ -143,6 +145,7 @@ def test_layers_take_other_sizes(layer, reference_device):
         lambda m, x: x * len([0] * x.size(0)),
         lambda m, x: x if x.shape == (2, 4) else -x,
         lambda m, x: x if x.size(0) % 2 else -x,
+        lambda m, x: x * x.is_same_size(rushlight.ones(2, 4)),
     ],
 )
 def test_a_size_that_python_took_is_required_again(function):

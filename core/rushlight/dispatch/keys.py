@@ -40,6 +40,7 @@ DispatchKeySet = frozenset[DispatchKey]
 # The gaps leave room for more layers. Each device gets a key of priority DEVICE when it loads.
 OBSERVE = DispatchKey("Observe", 120)  # while trace_dispatch is on
 TORCH_FUNCTION = DispatchKey("TorchFunction", 110)  # on subclasses with __torch_function__
+EXPORT = DispatchKey("Export", 108)  # while export or jit.trace watches a model's own code
 PROFILE = DispatchKey("Profile", 105)  # while a profile runs
 BATCHED = DispatchKey("Batched", 100)  # on every tensor that a function transform wraps
 AUTOCAST = DispatchKey("Autocast", 90)  # within autocast

@@ -107,7 +107,8 @@ def _encode_tree(spec: TreeSpec) -> Any:
     if spec.type is tuple and hasattr(spec.context, "_fields"):
         return {"kind": "namedtuple", "keys": list(spec.context._fields), "items": items}
     if spec.type in (tuple, list):
-        return {"kind": spec.type.__name__, "items": items}
+        kind = "size" if spec.context is strides.Size else spec.type.__name__
+        return {"kind": kind, "items": items}
     if keys is None:
         raise TypeError(f"save: no file can hold a {spec.type.__name__} as an input or a result")
     kind = "dict" if spec.type in (dict, collections.OrderedDict) else "record"
@@ -118,9 +119,8 @@ def _decode_tree(data: Any) -> TreeSpec:
     if data is None:
         return TreeSpec(None, None, [])
     items, keys = [_decode_tree(item) for item in data["items"]], _decode(data.get("keys"), [])
-    if data["kind"] in ("tuple", "list"):
-        kind = tuple if data["kind"] == "tuple" else list
-        return TreeSpec(kind, kind, items)
+    if kind := {"tuple": tuple, "list": list, "size": strides.Size}.get(data["kind"]):
+        return TreeSpec(list if kind is list else tuple, kind, items)
     if not isinstance(keys, list) or not len(set(keys)) == len(keys) == len(items):
         raise ValueError(f"the keys {keys!r:.80} do not fit {len(items)} items")
     if data["kind"] == "namedtuple":

@@ -13,9 +13,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import rushlight
 from rushlight.autograd.function import Function
 from rushlight.dispatch import overrides
-from rushlight.dispatch.keys import TORCH_FUNCTION, DispatchKey, DispatchKeySet, Plan
+from rushlight.dispatch.keys import EXPORT, TORCH_FUNCTION, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, find
 from rushlight.dispatch.overrides import TorchFunctionMode
 from rushlight.dispatch.state import local, using
@@ -37,12 +38,17 @@ from rushlight.tensors.tensor import Tensor
 Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 
-_EXPORT = DispatchKey("Export", TORCH_FUNCTION.priority - 1)
-_ONLY = frozenset({_EXPORT})
+_ONLY = frozenset({EXPORT})
 
 _READS_VALUES = words(
     "item tolist numpy equal allclose is_nonzero __bool__ __int__ __float__ __index__ "
     "__contains__ __array__ __dlpack__"
+)
+_READS_SHAPES = words("nbytes is_same_size is_set_to storage untyped_storage")
+#: These change a tensor's description, which a detached twin does not share.
+_REDESCRIBING = words(
+    "as_strided_ detach_ requires_grad_ resize_ resize_as_ set_ squeeze_ swapaxes_ swapdims_ t_ "
+    "transpose_ unsqueeze_"
 )
 _REFUSED = words(f"apply_ map_ backward data{SETTER} real{SETTER}")
 #: Functions that say no more than the methods and attributes that they read.
@@ -61,11 +67,6 @@ class _Current(threading.local):
 
 
 _current = _Current()
-
-
-def is_recording() -> bool:
-    """Whether ``export`` or ``jit.trace`` is running this thread's code."""
-    return _current.recorder is not None
 
 
 def _check_watched(what: str) -> None:
@@ -93,7 +94,7 @@ class Recorder(TorchFunctionMode):
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        if is_recording():
+        if _current.recorder is not None:
             raise RuntimeError("a model cannot be traced while another one is being traced")
         try:
             _current.recorder = self
@@ -134,6 +135,8 @@ class Recorder(TorchFunctionMode):
             ):
                 args, kwargs = map_aggregate((args, kwargs), plain)
                 return func(*args, **kwargs)  # a constant, once it is used
+            if name in _FROM_DATA:
+                func = getattr(rushlight, name)  # the older constructors have a twin of it
             if _vocabulary.name_of(func):
                 return self._call(func, _vocabulary.overloads_of_function(func), func, args, kwargs)
             self._pin_tensors(leaves)
@@ -163,8 +166,8 @@ class Recorder(TorchFunctionMode):
                 return self._query(query, x, *args[1:], *kwargs.values())
             if name == "__len__" and x.ndim:
                 return operator.index(self._query("size", x, 0))
-            if name == "nbytes":
-                self._pin_tensors([x])
+            if name in _READS_SHAPES:
+                self._pin_tensors(list(args))
             if name in ("dtype", "element_size") or (name == "type" and len(args) == 1):
                 self._pin_dtype(x)
             overloads = _vocabulary.overloads_of_method(name)
@@ -254,6 +257,8 @@ class Recorder(TorchFunctionMode):
             return find("aten.view"), (args[0], list(args[1:] if is_spread else args[1])), kwargs
         if target == "to":
             args = tuple([device(x) if isinstance(x, str) else x for x in args])
+        elif target == "new" and isinstance(args[-1], Size):  # which a tuple would not mean
+            target = "new_empty"
         elif target == "type" and isinstance(kind := args[-1], _TensorType):
             target, args = "to", (args[0], device(kind._place), kind.dtype)
         elif target == "cuda" and len(args) == 1 and not kwargs:
@@ -268,8 +273,10 @@ class Recorder(TorchFunctionMode):
 
     def _add(self, target: Any, args: Args, kwargs: Keywords) -> Node:
         args, kwargs = self.values.argument((args, kwargs))
-        if self._had_grad and not local.state.grad_enabled and not _in_custom_function():
-            args, kwargs = map_arg((args, kwargs), self._detached)
+        is_off = self._had_grad and not local.state.grad_enabled and not _in_custom_function()
+        if is_off and getattr(target, "__name__", target) not in _REDESCRIBING:
+            out = {"out": kwargs.pop("out")} if "out" in kwargs else {}  # it may be resized
+            args, kwargs = map_arg(args, self._detached), map_arg(kwargs, self._detached) | out
         kind = "call_method" if isinstance(target, str) else "call_function"
         return self.graph.create_node(kind, target, args, kwargs)
 
@@ -304,7 +311,7 @@ class Recorder(TorchFunctionMode):
         return known is None or (known.op != "get_attr" and known in node.all_input_nodes)
 
 
-@_EXPORT.handler
+@EXPORT.handler
 def _plan(op: Operator, keys: DispatchKeySet, args: Args) -> Plan:
     def run(*args: Any) -> Any:
         assert _current.recorder is not None

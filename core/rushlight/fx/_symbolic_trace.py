@@ -28,7 +28,10 @@ from rushlight.tensors.tensor import Tensor
 #: In ``concrete_args``, marks a part of a tuple, list or dict that is to be traced after all.
 PH: Any = type("PH", (), {"__repr__": lambda self: "PH"})()
 
-_STARS: dict[Any, str] = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+_STARS: dict[Any, str] = {
+    inspect.Parameter.VAR_POSITIONAL: "*",
+    inspect.Parameter.VAR_KEYWORD: "**",
+}
 _SUBSCRIPTS: dict[str, Any] = {"__getitem__": operator.getitem, "__setitem__": operator.setitem}
 #: What ``wrap`` has marked: a module's globals, by their id, and a name.
 _wrapped: dict[tuple[int, str], dict[str, Any]] = {}

@@ -55,27 +55,41 @@ _NO_KEYWORDS = immutable_dict()
 _CONTAINERS = (tuple, list, dict, slice)
 
 
-def _mapped(value: Any, function: Callable[[Any], Any], lists: type, dicts: type) -> Any:
-    if not isinstance(value, _CONTAINERS):
-        return function(value)
+def _rebuilt(like: Any, items: list[Any]) -> Any:
+    """A tuple of the same class."""
+    return tuple(items) if like.__class__ is tuple else getattr(like, "_make", type(like))(items)
+
+
+def _frozen(value: Any, nodes: dict[Node, None]) -> Any:
+    """A container whose lists and dicts cannot be changed. ``nodes`` gains those that are in it."""
     if isinstance(value, dict):
-        return dicts({key: _mapped(item, function, lists, dicts) for key, item in value.items()})
+        return immutable_dict(zip(value, _frozen(tuple(value.values()), nodes), strict=True))
     if isinstance(value, slice):
-        return slice(*_mapped((value.start, value.stop, value.step), function, lists, dicts))
-    items = [_mapped(item, function, lists, dicts) for item in value]
-    if isinstance(value, list):
-        return lists(items)
-    return getattr(value, "_make", type(value))(items)
+        return slice(*_frozen((value.start, value.stop, value.step), nodes))
+    items = list(value)
+    for index, item in enumerate(items):
+        if isinstance(item, Node):
+            nodes[item] = None
+        elif isinstance(item, _CONTAINERS):
+            items[index] = _frozen(item, nodes)
+    return immutable_list(items) if isinstance(value, list) else _rebuilt(value, items)
 
 
 def map_aggregate(a: Any, fn: Callable[[Any], Any]) -> Any:
     """Apply a function to each leaf in a structure of tuples, lists, dicts and slices."""
-    return _mapped(a, fn, list, dict)
+    if not isinstance(a, _CONTAINERS):
+        return fn(a)
+    if isinstance(a, dict):
+        return {key: map_aggregate(item, fn) for key, item in a.items()}
+    if isinstance(a, slice):
+        return slice(*map_aggregate((a.start, a.stop, a.step), fn))
+    items = [map_aggregate(item, fn) for item in a]
+    return items if isinstance(a, list) else _rebuilt(a, items)
 
 
 def map_arg(a: Any, fn: Callable[[Node], Any]) -> Any:
     """Apply a function to each node in a structure of tuples, lists, dicts and slices."""
-    return _mapped(a, lambda leaf: fn(leaf) if isinstance(leaf, Node) else leaf, list, dict)
+    return map_aggregate(a, lambda leaf: fn(leaf) if isinstance(leaf, Node) else leaf)
 
 
 def leaves_of(value: Any) -> list[Any]:
@@ -118,16 +132,8 @@ class Node:
 
     def _assign(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         inputs: dict[Node, None] = {}
-
-        def note(leaf: Any) -> Any:
-            if isinstance(leaf, Node):
-                inputs[leaf] = None
-            return leaf
-
-        self._args: tuple[Any, ...] = _mapped(tuple(args), note, immutable_list, immutable_dict)
-        self._kwargs: dict[str, Any] = (
-            _mapped(kwargs, note, immutable_list, immutable_dict) if kwargs else _NO_KEYWORDS
-        )
+        self._args: tuple[Any, ...] = _frozen(tuple(args), inputs)
+        self._kwargs: dict[str, Any] = _frozen(kwargs, inputs) if kwargs else _NO_KEYWORDS
         for node in self._inputs:
             if node not in inputs:
                 del node.users[self]

@@ -1,23 +1,27 @@
-"""TorchScript's marks and questions. Scripted code runs as the Python that it is."""
+"""TorchScript's interface: ``trace``, ``script``, and the marks and questions."""
 
 import builtins
 import contextlib
+import importlib
 import typing
 from collections.abc import Iterator
 from typing import Any, Final, TypeVar
 
-from rushlight.export._recorder import is_recording
+from rushlight.dispatch.keys import EXPORT
+from rushlight.dispatch.state import local
 from rushlight.jit import annotations as annotations
-from rushlight.jit._trace import (
-    ScriptModule,
-    TracerWarning,
-    TracingCheckError,
-    freeze,
-    load,
-    save,
-    trace,
-    trace_module,
-)
+from rushlight.jit._script import ScriptFunction, ScriptModule, script
+
+if typing.TYPE_CHECKING:
+    from rushlight.jit._trace import (
+        TracerWarning,
+        TracingCheckError,
+        freeze,
+        load,
+        save,
+        trace,
+        trace_module,
+    )
 
 __all__ = [
     "Attribute",
@@ -47,13 +51,15 @@ __all__ = [
 _Value = TypeVar("_Value")
 
 
-class ScriptFunction:
-    """The class of compiled functions, of which there are none."""
+def _load(name: str) -> Any:
+    """Libraries import this package for its marks, so the tracer waits for its first use."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}._trace"), name)
 
 
-def script(obj: _Value, optimize: bool | None = None, example_inputs: Any = None) -> _Value:
-    """The function, class or module itself: it keeps its control flow, and runs eagerly."""
-    return obj
+if not typing.TYPE_CHECKING:
+    __getattr__ = _load
 
 
 def unused(fn: _Value) -> _Value:
@@ -100,7 +106,7 @@ def is_scripting() -> bool:
 
 def is_tracing() -> bool:
     """Whether ``trace`` or ``export`` is running the caller."""
-    return is_recording()
+    return EXPORT in local.state.included
 
 
 @contextlib.contextmanager

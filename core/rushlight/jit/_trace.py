@@ -13,6 +13,7 @@ from rushlight.export import _archive
 from rushlight.export._capture import Arguments, capture, copies, preserving
 from rushlight.export._module import FrozenModule, State
 from rushlight.export._numbers import users_line
+from rushlight.jit._script import ScriptModule
 from rushlight.nn.modules.module import Module
 from rushlight.tensors.tensor import Tensor
 from rushlight.utils._pytree import tree_leaves
@@ -24,10 +25,6 @@ class TracerWarning(Warning):
 
 class TracingCheckError(Exception):
     """A trace failed on the inputs that it was checked with."""
-
-
-class ScriptModule(Module):
-    """The base of traced modules, and one that older models name. It is an ordinary module."""
 
 
 class TracedModule(FrozenModule, ScriptModule):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.dispatch.overrides import overridable
 from rushlight.dispatch.warning import warn
 from rushlight.ops._declare import function
 from rushlight.ops._forms import write_out
@@ -15,6 +16,9 @@ from rushlight.ops.storages import over
 from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.tensor import Tensor, assemble, extend, method
+
+#: So that a tracer sees the tensors and the sizes among the data.
+_public_tensor = overridable(tensor)
 
 
 def construct(args: tuple[Any, ...], dtype: dtypes.dtype, device: Any) -> Tensor:
@@ -28,7 +32,7 @@ def construct(args: tuple[Any, ...], dtype: dtypes.dtype, device: Any) -> Tensor
     if len(args) == 1 and hasattr(args[0], "untyped"):  # a storage of either kind
         return empty((0,), dtype=dtype, device=device).set_(args[0])
     if len(args) == 1 and not isinstance(args[0], (int, float, strides.Size)):
-        return tensor(args[0], dtype=dtype, device=device)
+        return _public_tensor(args[0], dtype=dtype, device=device)
     size = args[0] if len(args) == 1 and isinstance(args[0], strides.Size) else args or (0,)
     return empty(size, dtype=dtype, device=device)
 
