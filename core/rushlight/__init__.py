@@ -130,6 +130,7 @@ if _typing.TYPE_CHECKING:
     from rushlight.amp import GradScaler, autocast
     from rushlight.amp._state import get_autocast_dtype, is_autocast_enabled
     from rushlight.compiler import compile
+    from rushlight.compiler._explain import explain
     from rushlight.func import vmap
     from rushlight.serialization import load, save
 
@@ -167,6 +168,7 @@ _LENDERS = {
     ),
     "compat._names": "svd_lowrank",
     "compiler": "compile",
+    "compiler._explain": "explain",
     "func": "vmap",
     "serialization": "load save",
     "storage": (

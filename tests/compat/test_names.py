@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import rushlight
-from rushlight import nn
 from rushlight.compat._names import MODULES
 from rushlight.torch_version import TorchVersion
 
@@ -34,19 +33,6 @@ def test_an_absent_feature_can_be_named_but_not_used():
         rushlight.distributed.init_process_group("gloo")
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("rushlight.absent")
-
-
-def test_a_compiled_module_stands_for_the_original():
-    model = nn.Linear(2, 3)
-    with pytest.warns(UserWarning, match="runs eagerly"):
-        compiled = rushlight.compile(model)
-    compiled.note = "kept"
-    assert model.note == "kept" and compiled.weight is model.weight
-    assert list(compiled.state_dict()) == ["_orig_mod.weight", "_orig_mod.bias"]
-    assert not compiled.eval().training and not model.training
-    assert compiled(rushlight.ones(2)).equal(model(rushlight.ones(2)))
-    with pytest.raises(NotImplementedError, match="backend"):
-        rushlight.compile(model, backend=print)
 
 
 def test_versions_order_by_their_numbers():

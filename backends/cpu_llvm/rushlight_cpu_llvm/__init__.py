@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rushlight import plugin
 from rushlight_cpu_llvm import attention, convolution, kernels, ordering, recurrence
-from rushlight_cpu_llvm.renderer import CpuRenderer
+from rushlight_cpu_llvm.epilogues import FusingRenderer
 from rushlight_cpu_llvm.runtime import CpuRuntime
 from rushlight_cpu_llvm.target import host_target
 
@@ -17,7 +17,7 @@ def rushlight_device() -> plugin.DeviceInfo:
 
 @plugin.hookimpl
 def rushlight_register(registry: plugin.Registry) -> None:
-    registry.renderer(CpuRenderer())
+    registry.renderer(FusingRenderer())
     for name in ("prims.matmul", "aten.mm", "aten.bmm", "aten._matrix_product"):
         registry.planner(name, kernels.plan_matmul)
     registry.planner("aten.linear", kernels.plan_linear)

@@ -11,6 +11,7 @@ from typing import Any
 
 from rushlight import random
 from rushlight.accelerator import _choice, _streams
+from rushlight.dispatch import deferral
 from rushlight.tensors import devices, dtypes
 from rushlight.tensors.runtime import OutOfMemoryError, Runtime, device_types
 from rushlight.tensors.tensor import Tensor
@@ -95,6 +96,7 @@ class Namespace:
 
     def synchronize(self, device: Any = None) -> None:
         """Wait for all the work on a device."""
+        deferral.flush()
         self._runtime.synchronize(self._index(device))
 
     # Streams

@@ -6,6 +6,7 @@ import threading
 from typing import Any, ClassVar, Self
 
 from rushlight.accelerator._choice import indexed, required
+from rushlight.dispatch import deferral
 from rushlight.tensors import devices, streams
 from rushlight.tensors.runtime import device_types
 
@@ -44,6 +45,7 @@ class Stream:
         return _current.streams.get(device) or cls._default(device)
 
     def _activate(self) -> None:
+        deferral.flush()
         device_types[self.device.type].runtime.set_current(self.device_index)
         self._queue.activate()
         _current.streams[self.device] = self
@@ -123,6 +125,7 @@ class Event:
     def record(self, stream: Stream | None = None) -> None:
         """Put the mark at the present end of a stream; by default, of the current one."""
         stream = self._stream(stream)
+        deferral.flush()
         self.device, self._mark = stream.device, stream._queue.record(self._timed)
 
     def wait(self, stream: Stream | None = None) -> None:

@@ -13,6 +13,7 @@ from rushlight.autograd._hooks import Hooks, filter_through
 from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, hooks_of
 from rushlight.autograd._views import edge_of
 from rushlight.autograd.anomaly_mode import blaming, check_for_nan, is_anomaly_enabled
+from rushlight.dispatch import deferral
 from rushlight.dispatch.profiling import profiling, span
 from rushlight.dispatch.state import local
 from rushlight.tensors.impl import TensorImpl
@@ -36,6 +37,9 @@ def backward(
 
     ``grad_tensors`` weighs each element, and may be left out for a tensor of one element.
     """
+    if deferral.current.capture is not None:
+        deferral.eagerly(backward, tensors, grad_tensors, retain_graph, create_graph, inputs)
+        return
     roots = _roots("backward", tensors, grad_tensors)
     targets = None
     if inputs is not None:
@@ -67,6 +71,11 @@ def grad(
     An input that the outputs do not depend on is an error, or gets None with ``allow_unused``, or
     zeros with ``materialize_grads``.
     """
+    if deferral.current.capture is not None:
+        given = outputs, inputs, grad_outputs, retain_graph, create_graph
+        return deferral.eagerly(
+            grad, *given, allow_unused=allow_unused, materialize_grads=materialize_grads
+        )
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
     roots, targets = _roots("grad", outputs, grad_outputs), as_list("grad", "inputs", inputs)
@@ -187,7 +196,7 @@ class _Pass:
             or have.dtype is not want.dtype
             or have.device is not want.device
         ):
-            gradient = _conform(gradient, want)
+            gradient = conform(gradient, want)
         slots = self.pending.get(node)
         if slots is None:
             slots = self.pending[node] = [None] * len(node._results)
@@ -249,7 +258,7 @@ def queue_callback(callback: Callable[[], object]) -> None:
     current.running.callbacks.append(callback)
 
 
-def _conform(gradient: Tensor, want: TensorImpl) -> Tensor:
+def conform(gradient: Tensor, want: TensorImpl) -> Tensor:
     """Undo the broadcasting, promotion and move that the forward input went through."""
     gradient = gradient.sum_to_size(want.shape)
     if gradient._impl.dtype is not want.dtype or gradient._impl.device is not want.device:
@@ -266,7 +275,7 @@ def _apply_with_hooks(node: Node, gradients: Gradients, needs: Sequence[object])
         if node._always_runs or any(gradient is not None for gradient in gradients):
             for index, gradient in enumerate(node._apply(gradients, needs)):
                 if gradient is not None and (edge := node._edges[index]) and needs[index]:
-                    computed[index] = _conform(gradient, edge[0]._results[edge[1]])
+                    computed[index] = conform(gradient, edge[0]._results[edge[1]])
         computed = filter_through(hooks.after, computed, received)
         if is_checked:
             check_for_nan(node, computed)

@@ -22,7 +22,7 @@ from rushlight.autograd._node import (
 )
 from rushlight.autograd._views import edge_of
 from rushlight.dispatch.keys import PYTHON
-from rushlight.tensors.tensor import Tensor, method
+from rushlight.tensors.tensor import Tensor, method, settle
 
 
 def _attribute(
@@ -42,6 +42,7 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
     edge = edge_of(self)
     if requires_grad == (edge is not None):
         return self
+    settle(self)
     if edge is None:
         if not self._impl.dtype.is_floating_point:
             raise RuntimeError(f"only floating-point tensors can require grad, not {self.dtype}")
@@ -113,6 +114,7 @@ def grad(self: Tensor) -> Tensor | None:
 def _set_data(self: Tensor, source: Tensor) -> None:
     if not isinstance(source, Tensor):
         raise TypeError(f"data must be a tensor, got {type(source).__name__}")
+    settle(self)
     edge, old, impl = edge_of(self), self._impl, untracked(source._impl)
     is_same_wrapper = PYTHON in impl.keys and type(source) is type(self)
     storage = source._storage if is_same_wrapper else source.untyped_storage()
@@ -157,6 +159,7 @@ def detach_(self: Tensor) -> Tensor:
         raise RuntimeError("detach_: cannot detach a view in place; use detach() instead")
     if self.is_leaf:
         return requires_grad_(self, False)
+    settle(self)
     supersede(self, None)
     return self
 

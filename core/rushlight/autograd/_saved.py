@@ -10,6 +10,7 @@ from rushlight.autograd._inference import UNVERSIONED, unsavable
 from rushlight.autograd._node import attach, check_version, detached, watchers
 from rushlight.autograd._views import edge_of
 from rushlight.autograd.grad_mode import no_grad
+from rushlight.dispatch import deferral
 from rushlight.dispatch.operator import map_tensors
 from rushlight.tensors.tensor import Tensor
 
@@ -37,6 +38,7 @@ class saved_tensors_hooks:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
 
     def __enter__(self) -> None:
+        deferral.flush()
         active.stack += ((self.pack_hook, self.unpack_hook),)
         watchers.append(saved_tensors_hooks)
 

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from rushlight import compiler
 from rushlight.accelerator._namespace import members as device_members
+from rushlight.compiler._module import OptimizedModule
 from rushlight.tensors.tensor import Tensor
 
 _COMPLEX = "there are no complex tensors"
@@ -70,14 +71,14 @@ MODULES: dict[str, dict[str, Any]] = {
     "_dynamo": {
         **dict.fromkeys(("allow_in_graph", "assume_constant_result"), _unchanged),
         **_answering(None, "graph_break mark_dynamic mark_static mark_static_address"),
-        "OptimizedModule": compiler._OptimizedModule,
+        "OptimizedModule": OptimizedModule,
         "disable": compiler.disable,
         "is_compiling": compiler.is_compiling,
         "reset": compiler.reset,
     },
     "_dynamo._trace_wrapped_higher_order_op": _refused(_GRAPHS, "TransformGetItemToIndex"),
     "_dynamo.config": {"cache_size_limit": 8, "recompile_limit": 8, "suppress_errors": False},
-    "_dynamo.eval_frame": {"OptimizedModule": compiler._OptimizedModule},
+    "_dynamo.eval_frame": {"OptimizedModule": OptimizedModule},
     "_dynamo.utils": _answering(False, "is_compile_supported"),
     "_functorch": {},
     "_functorch.config": {},

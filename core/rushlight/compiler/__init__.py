@@ -1,52 +1,59 @@
-"""``compile`` and its companions. Nothing is captured: a compiled function runs eagerly."""
+"""``compile``: run a function's Python on every call, and its tensor work as fused graphs.
+
+=====================  ====================================================================
+``_routing``           which operators are deferred, at the Capture key
+``_capture``           recording them along ``_steps``, a tree of traces, as ``_pending``
+``_cache``             finding or making what runs a segment, from one of the ``_backends``
+``_tracing``           its functional graph, through ``_decomposition`` and ``_staging``
+``_aot``               the backward of each of its ``_regions``, and the ``_partition``
+``_codegen``           ``_fusion``, lowering to ``_kernels``, and planning ``_buffers``
+``_program``           running that; ``_replay`` runs the steps eagerly instead
+``_explain``           showing all of it
+=====================  ====================================================================
+"""
 
 from __future__ import annotations
 
 import functools
-import warnings
+import operator
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from rushlight.compiler import _backends, _routing  # noqa: F401  (that implements the layer)
+from rushlight.compiler._cache import Cache
+from rushlight.compiler._capture import Capture
+from rushlight.compiler._module import OptimizedModule
+from rushlight.dispatch.deferral import ONLY, current, eagerly
+from rushlight.dispatch.state import local
 from rushlight.nn.modules.module import Module
 
 __all__ = [
     *("allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin"),
-    *("disable", "is_compiling", "is_dynamo_compiling", "is_exporting", "reset"),
+    *("disable", "is_compiling", "is_dynamo_compiling", "is_exporting", "list_backends", "reset"),
 ]
 
 _Function = TypeVar("_Function")
+_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs", "lite")
+_caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 
-class _OptimizedModule(Module):
-    """Stands for ``_orig_mod``, whose name is therefore in front of every key of the state."""
+def _capturing(function: Callable[..., Any], cache: Cache) -> Any:
+    _caches.add(cache)
 
-    _orig_mod: Module
+    @functools.wraps(function, updated=() if isinstance(function, Module) else ("__dict__",))
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        if current.capture is not None:  # it is part of another compiled function
+            return function(*args, **kwargs)
+        capture = Capture(cache)
+        try:
+            current.capture, local.state = capture, local.state.including(ONLY)
+            return function(*args, **kwargs)
+        finally:  # the function may have changed other modes for good
+            current.capture, local.state = None, local.state.without(ONLY)
+            capture.flush()
 
-    def __init__(self, module: Module) -> None:
-        super().__init__()
-        self.add_module("_orig_mod", module)
-        vars(self)["training"] = module.training
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._orig_mod(*args, **kwargs)
-
-    def _inner(self, name: str) -> Module | None:
-        """The module, if the attribute is its own and not this wrapper's."""
-        is_own = name == "_orig_mod" or name in vars(self) or hasattr(type(self), name)
-        return None if is_own else vars(self).get("_modules", {}).get("_orig_mod")
-
-    def __getattr__(self, name: str) -> Any:
-        inner = self._inner(name)
-        return super().__getattr__(name) if inner is None else getattr(inner, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if (inner := self._inner(name)) is None:
-            super().__setattr__(name, value)
-        else:
-            setattr(inner, name, value)
-
-    def _get_name(self) -> str:
-        return "OptimizedModule"
+    return compiled
 
 
 def compile(
@@ -59,38 +66,78 @@ def compile(
     options: dict[str, Any] | None = None,
     disable: bool = False,
 ) -> Any:
-    """The function or module, which runs eagerly, as a warning says. It can be a decorator."""
-    if not isinstance(backend, str):
-        raise NotImplementedError("compile: no graph is captured, so a backend would get none")
+    """A function or module that gives the same results, with its operators fused.
+
+    It can be a decorator, and can hold a whole training step. With ``fullgraph``, a graph break is
+    an error. ``backend`` is one of ``list_backends()``, or a function from an ``fx.GraphModule``
+    and example inputs to a function. ``dynamic``, ``mode`` and ``options`` are only hints.
+    """
+    if not callable(backend) and backend not in _backends.NAMES:
+        raise RuntimeError(
+            f"compile: backend must be a function or in {_backends.NAMES}, got {backend!r}"
+        )
+    if mode is not None and (mode not in _MODES or options is not None):
+        raise RuntimeError(f"compile: give options, or else a mode in {_MODES}; got {mode!r}")
+    chosen = {"fullgraph": fullgraph, "backend": backend}
     if model is None:
-        return functools.partial(compile, disable=disable)
+        return functools.partial(compile, fullgraph=fullgraph, backend=backend, disable=disable)
     if not callable(model):
         raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
     if disable:
         return model
-    warnings.warn("compile: rushlight has no graph compiler, so this runs eagerly", stacklevel=2)
-    return _OptimizedModule(model) if isinstance(model, Module) else model
+    is_module = isinstance(model, Module)
+    compiled = _capturing(operator.call if is_module else model, Cache(backend, fullgraph))
+    compiled._compile_options = chosen
+    return OptimizedModule(model, compiled) if is_module else compiled
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """Mark a function that must run eagerly, as all do."""
-    return allow_in_graph if fn is None else fn
+    """Make a function run eagerly, with all that it calls. To call it is a graph break."""
+    if not recursive:
+        raise NotImplementedError("disable: what a function calls cannot be compiled without it")
+    if fn is None:
+        return functools.partial(disable, reason=reason)
+    if isinstance(fn, type):
+        fn.__call__ = disable(fn.__call__, reason=reason)  # type: ignore[method-assign]
+        return fn
 
+    @functools.wraps(fn, updated=() if isinstance(fn, Module) else ("__dict__",))
+    def eager(*args: Any, **kwargs: Any) -> Any:
+        if current.capture is not None:
+            current.capture.interrupt(reason or "a function that is marked with disable is called")
+        return eagerly(fn, *args, **kwargs)
 
-def allow_in_graph(fn: _Function) -> _Function:
-    """A mark that only a tracer would read."""
-    return fn
-
-
-def is_compiling() -> bool:
-    """Whether the caller is being traced, which it never is."""
-    return False
+    return eager
 
 
 def reset() -> None:
-    """Forget what has been compiled, which is nothing."""
+    """Forget every trace, and all that was compiled from them. Machine code stays cached."""
+    for cache in list(_caches):
+        cache.clear()
 
 
-assume_constant_result = allow_in_graph
-is_dynamo_compiling = is_exporting = is_compiling
-cudagraph_mark_step_begin = reset
+def is_compiling() -> bool:
+    """Whether this thread is within a compiled function."""
+    return current.capture is not None
+
+
+def is_exporting() -> bool:
+    """Always False: a program that ``export`` traces takes the paths of eager mode."""
+    return False
+
+
+def list_backends() -> list[str]:
+    """The whole compiler, all of it but fusion, and none of it; under PyTorch's names."""
+    return list(_backends.NAMES)
+
+
+def allow_in_graph(fn: _Function) -> _Function:
+    """The function itself. Any Python can run within a compiled function, and runs every time."""
+    return fn
+
+
+def cudagraph_mark_step_begin() -> None:
+    """Nothing: no call's results share memory with another's."""
+
+
+assume_constant_result, is_dynamo_compiling = allow_in_graph, is_compiling

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
-from rushlight.dispatch.keys import AUTOCAST, DispatchKeySet, Plan
+from rushlight.dispatch.keys import AUTOCAST, CAPTURE, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, map_tensors, operators, redispatch, tensors_in
 from rushlight.dispatch.state import State, local, using
 from rushlight.tensors import dtypes
@@ -145,6 +145,8 @@ def _stamp(weight: Tensor, result: Tensor) -> tuple[Any, ...]:
 
 
 def _cast(tensor: Tensor, dtype: dtypes.dtype) -> Tensor:
+    if CAPTURE in local.state.included:  # the compiler shares equal casts itself
+        return tensor.to(dtype)
     is_weight = tensor.requires_grad and tensor._view is None and tensor.is_leaf
     if not (is_weight and cache.enabled and cache.depth and dtype is not dtypes.float32):
         return tensor.to(dtype)

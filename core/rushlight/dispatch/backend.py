@@ -29,6 +29,7 @@ class Backend(DeviceType):
     """A loaded plugin with all that it registered."""
 
     kernels: dict[str, KernelPlanner] = field(default_factory=dict)
+    decompositions: dict[str, Plan] = field(default_factory=dict)
     renderer: Any = None
     fallback: KernelPlanner | None = None
 
@@ -47,6 +48,8 @@ class Backend(DeviceType):
                 yield "a library's kernel", planner
         if planner := self.kernels.get(op.qualified_name):
             yield "its own kernel", self._guarded(op, planner)
+        if parts := self.decompositions.get(op.qualified_name):
+            yield "its own decomposition", lambda op, args: _decompose(op, args, parts)
         if op.generic:
             yield "the core's plan", self._generic
         if op.decomposition:
@@ -55,6 +58,11 @@ class Backend(DeviceType):
             yield "a library's fallback", self._guarded(op, planner)
         if self.fallback:
             yield "its fallback", self._guarded(op, self.fallback)
+
+    def replaces(self, op: Operator) -> bool:
+        """Whether a kernel or a decomposition from outside the core is tried first."""
+        name = op.qualified_name
+        return bool(op.library_kernels) or name in self.kernels or name in self.decompositions
 
     def _plan(self, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
         for _, planner in self.sources(op):
@@ -93,10 +101,10 @@ class Backend(DeviceType):
         return guard
 
 
-def _decompose(op: Operator, args: tuple[Any, ...]) -> Plan | None:
-    if op.shape_rule is not None and op.staging is None:
+def _decompose(op: Operator, args: tuple[Any, ...], parts: Plan | None = None) -> Plan | None:
+    if op.shape_rule is not None and (parts or not op.staging):
         op.shape_rule(*args)  # the decomposition leaves the checks to it
-    return below_layers(op.parts(args))
+    return below_layers(parts or op.parts(args))
 
 
 def _kernels(loaded: DeviceType) -> dict[str, KernelPlanner]:

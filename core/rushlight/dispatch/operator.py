@@ -61,6 +61,10 @@ class Operator(Unique):
     batching: Callable[..., Any] | None = None
     #: For an in-place form, the operator whose result it stores.
     functional: Operator | None = None
+    #: For a pure twin, the operator whose writes it returns.
+    mutating: Operator | None = None
+    #: The ``Loop`` that computes it, if it can be fused.
+    loop: Any = None
     #: The module that declares it, under which the reference lists it.
     family = ""
     #: Whether it is called for the error that it may raise.

@@ -91,6 +91,14 @@ class Registry:
 
         self._backend.kernels[name] = plan
 
+    def decomposition(self, name: str, function: Callable[..., Any]) -> None:
+        """Register a function that computes an operator by calling others.
+
+        It takes the place of the core's. Unlike a kernel, it is traced through by ``compile``.
+        """
+        _check_callable(name, function)
+        self._backend.decompositions[find(name).qualified_name] = function
+
     def renderer(self, renderer: Any) -> None:
         """Register a ``Renderer`` of the loop IR, which stands for most of the primitives."""
         if isinstance(renderer, type) or not hasattr(renderer, "pieces"):

@@ -49,6 +49,12 @@ class ArgumentError(TypeError):
     """The arguments do not have the types that a schema asks for."""
 
 
+class Variable:
+    """Marks a subclass of int or float whose instances reach operators as the same objects."""
+
+    __slots__ = ()
+
+
 def instance_of(kind: type) -> Callable[[Any], Any]:
     def check(value: Any) -> Any:
         if not isinstance(value, kind):
@@ -60,7 +66,7 @@ def instance_of(kind: type) -> Callable[[Any], Any]:
 
 def as_number(value: Any) -> Any:
     """A Python bool, int or float from one of those, a NumPy scalar or a one-element tensor."""
-    if value.__class__ in NUMBERS:
+    if value.__class__ in NUMBERS or isinstance(value, Variable):
         return value
     if isinstance(value, np.generic) or (
         isinstance(value, Tensor) and value._impl.numel == 1 and not value.requires_grad
@@ -75,7 +81,8 @@ def as_number(value: Any) -> Any:
 def _as_int(value: Any) -> int:
     if value.__class__ is bool:
         raise TypeError
-    return int(operator.index(value))
+    is_kept = isinstance(value, Variable) and isinstance(value, int)
+    return value if is_kept else int(operator.index(value))
 
 
 def _as_bool(value: Any) -> bool:

@@ -20,11 +20,13 @@ def _halves(kernel: Kernel) -> tuple[Kernel, Kernel] | None:
     if len(kernel.sweeps) != 1 or kernel.positions:
         return None
     (sweep,) = kernel.sweeps
-    if any(value.op in ("store", "scatter", "scan") for value in sweep.body):
+    if any(value.op in ("scatter", "scan") for value in sweep.body):
         return None
     at = kernel.body.index(sweep)
     before = [step for step in kernel.body[:at] if isinstance(step, Value)]
     totals = [value for value in sweep.body if value.op == "reduce"]
+    if not totals:
+        return None
     numbered = list(enumerate(totals, len(kernel.arrays)))
 
     stores = [Value("store", total.dtype, (total,), array) for array, total in numbered]

@@ -9,7 +9,7 @@ import rushlight
 from rushlight.dispatch import overrides
 from rushlight.ops.subclasses import _keep_class
 from rushlight.tensors.strides import Size
-from rushlight.tensors.tensor import Tensor, assemble
+from rushlight.tensors.tensor import Tensor, assemble, settle
 
 if TYPE_CHECKING:
     _Base = Tensor
@@ -42,7 +42,9 @@ class _Markable(type):
 def _checked(name: str, data: Tensor | None) -> Tensor:
     if data is not None and not isinstance(data, Tensor):
         raise TypeError(f"{name}: data must be a tensor, got {type(data).__name__}")
-    return rushlight.empty(0) if data is None else data
+    data = rushlight.empty(0) if data is None else data
+    settle(data)  # a deferred tensor is of a private class until then
+    return data
 
 
 class Parameter(Tensor, metaclass=_Markable):

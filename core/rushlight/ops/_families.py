@@ -18,7 +18,7 @@ from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import wrap_dims
 from rushlight.tensors.tensor import Tensor, assemble
 
-_LOOP_OPTIONS = ("promotion", "accepts", "keep", "along", "reduces", "check")
+_LOOP_OPTIONS = ("promotion", "accepts", "keep", "along", "reduces", "check", "guard")
 
 
 def _declare_loop(schema: str, body: Callable[..., Any], options: dict[str, Any]) -> Loop:

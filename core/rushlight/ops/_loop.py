@@ -78,16 +78,19 @@ class Loop:
     reduces: bool = False
     #: Further checks of the arguments, made once for each plan.
     check: Callable[..., None] | None = None
+    #: From example arguments to a check of their numbers that every call needs, or to None.
+    guard: Callable[..., Callable[..., None] | None] | None = None
 
     def install(self) -> Loop:
         op = self.op
         op.shape_rule, op.decomposition, op.generic = self.describe, self.decompose, self.plan
-        op.takes_host_scalars = self.along is None
+        op.takes_host_scalars, op.loop = self.along is None, self
         return self
 
     def in_place(self, form: Operator) -> None:
         """Let ``form`` write the result straight into its first argument."""
-        form.generic, form.takes_host_scalars = replace(self, op=form).plan, True
+        form.loop = replace(self, op=form)
+        form.generic, form.takes_host_scalars = form.loop.plan, True
 
     def argument(self, args: Sequence[Any], name: str) -> Any:
         position = self.op.schema.positions.get(name)
@@ -237,7 +240,7 @@ class Loop:
 
         return Form(call.common, call.device, lowered, wiring, explain)
 
-    def _results(
+    def results(
         self, args: Sequence[Any], call: Call, lowered: lowering.Lowered
     ) -> list[TensorImpl]:
         """The results' descriptions, with any reduced dimensions kept."""
@@ -250,7 +253,7 @@ class Loop:
             TensorImpl.dense(call.shape if a.swept else row, a.dtype, call.device) for a in arrays
         ]
 
-    def _returned(
+    def returned(
         self, args: Sequence[Any], call: Call, results: list[TensorImpl]
     ) -> list[TensorImpl]:
         if not self._drops_dims(args):
@@ -260,27 +263,40 @@ class Loop:
 
     def describe(self, *args: Any) -> Any:
         call, form = self.form(args, frozenset())
-        results = self._results(args, call, form.lowered)
-        returned = self._returned(args, call, results)
+        results = self.results(args, call, form.lowered)
+        returned = self.returned(args, call, results)
         return returned[0] if len(returned) == 1 else tuple(returned)
 
     # Planning it
 
+    def check_targets(self, args: Sequence[Any], call: Call) -> None:
+        """Check that the arguments that are written can take the results."""
+        natural = TensorImpl.dense(call.shape, self._natural(call), call.device)
+        for position in self.op.schema.written:
+            check_storable(self.op.name, natural, args[position]._impl)
+            iteration.check_distinct_elements(self.op.name, args[position]._impl)
+
     def plan(self, backend: Backend, args: tuple[Any, ...]) -> Plan:
+        compute = self._plan(backend, args)
+        if self.guard is None or (check := self.guard(*args)) is None:
+            return compute
+
+        def run(*args: Any) -> Any:
+            check(*args)
+            return compute(*args)
+
+        return run
+
+    def _plan(self, backend: Backend, args: tuple[Any, ...]) -> Plan:
         call, form = self.form(args, getattr(backend.renderer, "extras", frozenset()))
-        name, written = self.op.name, self.op.schema.written
-        if written:
+        if written := self.op.schema.written:
             results = [args[position]._impl for position in written]
-            for result in results:
-                check_storable(
-                    name, TensorImpl.dense(call.shape, self._natural(call), call.device), result
-                )
-                iteration.check_distinct_elements(name, result)
+            self.check_targets(args, call)
         else:
-            results = self._results(args, call, form.lowered)
+            results = self.results(args, call, form.lowered)
         for result in results:  # before a renderer meets it
             backend.require(result.dtype)
-        returned = [] if written else self._returned(args, call, results)
+        returned = [] if written else self.returned(args, call, results)
         if backend.renderer is None:
             return below_layers(self._unfused(call, results, returned))
         launch: Launch = binding.nothing

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from rushlight.autograd._derivative import Derivative
-from rushlight.dispatch.backend import Backend
-from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator, operators
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, functions, synonyms
@@ -38,11 +37,25 @@ def _scaled(x: Tensor, factor: Tensor | float) -> Tensor:
     return x if isinstance(factor, int) and factor == 1 else x * factor
 
 
+def _guard_where(condition: Tensor, *values: Any) -> Callable[..., None] | None:
+    """A number is checked on every call, since a plan would let 256 wrap to 0."""
+    dtype = common_dtype(values)
+
+    def check(condition: Tensor, *values: Any) -> None:
+        for value in values:
+            if isinstance(value, int):
+                fit("where", value, dtype)
+
+    is_integer = dtype._category is dtypes.Category.INTEGER
+    return check if is_integer and any(isinstance(x, int) for x in values) else None
+
+
 @pointwise(
     "where.self(Tensor condition, Tensor self, Tensor other) -> Tensor",
     variants="",
     keep=("condition",),
     numbers=BOTH,
+    guard=_guard_where,
     backward={
         "self": lambda grad, condition: grad.where(condition, 0),
         "other": lambda grad, condition: grad.where(~condition.bool(), 0),
@@ -53,25 +66,6 @@ def where(condition: Tensor, self: Tensor, other: Tensor) -> Tensor:
     return prims.where(
         condition.bool() if condition.dtype is dtypes.uint8 else condition, self, other
     )
-
-
-def _plan_where(backend: Backend, args: tuple[Any, ...], plan: Any = where.generic) -> Plan:
-    """A number is checked on every call, since a plan would let 256 wrap to 0."""
-    select: Plan = plan(backend, args)
-    dtype = common_dtype(args[1:])
-    if dtype._category is not dtypes.Category.INTEGER or int not in map(type, args):
-        return select
-
-    def run(condition: Tensor, *values: Any) -> Any:
-        for value in values:
-            if isinstance(value, int):
-                fit("where", value, dtype)
-        return select(condition, *values)
-
-    return run
-
-
-where.generic = _plan_where
 
 
 @composite("where(Tensor condition) -> Tensor[]", variants="")

@@ -25,7 +25,7 @@ from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types, resolve
 from rushlight.tensors.strides import memory_format as MemoryFormat
-from rushlight.tensors.tensor import Tensor, allocator, method
+from rushlight.tensors.tensor import Tensor, allocator, method, settle
 
 function(host.from_numpy)
 _DEVICE_LIKE = str, devices.device, type(None)
@@ -64,7 +64,7 @@ def copy_(backend: Backend, self: Tensor, src: Any, non_blocking: bool) -> Plan:
 
 
 copy_.crosses_devices = True
-_same_device = Loop(copy_, lambda src: src, NONE)
+_same_device = copy_.loop = Loop(copy_, lambda src: src, NONE)
 
 
 def _transfer(self: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
@@ -270,6 +270,7 @@ def resize_(self: Tensor, *size: Any) -> Tensor:
         return self
     if self.requires_grad:
         raise RuntimeError("resize_: cannot resize a tensor that requires grad")
+    settle(self)
     storage, resized = self.untyped_storage(), self.new_empty(shape)
     if (self._offset + resized.numel()) * self.itemsize > storage._nbytes and resized.numel():
         if not storage.resizable():

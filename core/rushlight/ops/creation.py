@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from rushlight.autograd._derivative import CONSTANT, Derivative
 from rushlight.autograd._inference import marked
+from rushlight.dispatch import deferral
 from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import forget_plans
@@ -39,6 +40,7 @@ def set_default_dtype(d: dtypes.dtype) -> None:
     """Choose the floating-point dtype that Python floats become, for all threads."""
     if not isinstance(d, dtypes.dtype) or not d.is_floating_point or d not in dtypes.REAL:
         raise TypeError(f"set_default_dtype: expected a supported floating-point dtype, got {d}")
+    deferral.flush()
     dtypes.replace_default(d)
     forget_plans()
 

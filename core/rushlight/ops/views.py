@@ -25,7 +25,7 @@ from rushlight.ops._declare import (
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
-from rushlight.tensors.tensor import Tensor, assemble, extend
+from rushlight.tensors.tensor import Tensor, assemble, extend, settle
 
 
 def _reshape_back(grad: Tensor, self_impl: TensorImpl) -> Tensor:
@@ -514,6 +514,7 @@ def restriding(op: Operator) -> None:
     """Add the method that makes a tensor into one of its own views, such as ``t_``."""
 
     def restride(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        settle(self)
         recording = is_grad_enabled() and self.requires_grad
         if recording:
             check_writable(f"{op.name}_", self, recording)

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.autograd import enable_grad, no_grad
+from rushlight.dispatch import deferral
 from rushlight.dispatch.operator import Operator
 from rushlight.ops.creation import empty_like, full
 from rushlight.ops.updates import formulas
@@ -79,7 +80,8 @@ class Builtin(Checked):
                 loss = closure()
         for group in self.param_groups:
             with enable_grad() if group.get("differentiable") else no_grad():
-                self._update_group(group)
+                # Each rule is one kernel already, so under compile it has nothing to wait for.
+                deferral.eagerly(self._update_group, group)
         return loss
 
     def _update_group(self, group: Group) -> None:

@@ -105,7 +105,7 @@ def replace_default(new: dtype) -> None:
 
 def of_python_type(kind: type) -> dtype:
     """The dtype that a Python number of this type has in promotion."""
-    return bool_ if kind is bool else int64 if kind is int else _default
+    return bool_ if kind is bool else int64 if issubclass(kind, int) else _default
 
 
 def widened(stored: dtype) -> dtype:

@@ -60,6 +60,9 @@ class UntypedStorage:
     def _runtime(self) -> Runtime:
         return device_types[self.device._type].runtime
 
+    def _settle(self) -> None:
+        """Let a compiled function that has deferred work on this memory do it first."""
+
     def _pieces(self) -> Iterator[NDArray[np.uint8]]:
         """The bytes in order, on the host: the memory itself on the CPU, and else copies."""
         for start in range(0, self._nbytes, PIECE_BYTES):

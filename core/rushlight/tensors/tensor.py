@@ -190,6 +190,12 @@ def _entry(name: str, values: Shape, dim: int) -> int:
     return values[strides.wrap_dim(name, dim, len(values))]
 
 
+def settle(tensor: Tensor) -> None:
+    """Call this before changing what a tensor is: deferred operators may be holding the object."""
+    if isinstance(tensor._storage, Storage):
+        tensor._storage._settle()
+
+
 def method(function: _Function) -> _Function:
     """Add a function to Tensor under its own name: how the higher layers extend the class."""
     setattr(Tensor, function.__name__, function)

@@ -6,8 +6,8 @@ import pytest
 
 import rushlight as rl
 from rushlight.dispatch.operator import forget_plans
-from rushlight_cpu_llvm import CpuRenderer, jit
-from rushlight_cpu_llvm.renderer import schedule
+from rushlight_cpu_llvm import jit
+from rushlight_cpu_llvm.renderer import CpuRenderer, schedule
 from rushlight_cpu_llvm.target import TARGETS
 
 RNG = np.random.default_rng(0)

@@ -236,7 +236,7 @@ def test_kernels_load_however_much_has_been_mapped_between_them(run_python):
         for name in "exp sin cos tanh log erf sigmoid atan sinh cosh".split():
             for dtype in (rushlight.float32, rushlight.float64):
                 getattr(rushlight.ones(40, dtype=dtype), name)()
-                kept += [mmap.mmap(-1, size, mmap.MAP_PRIVATE, 0) for size in (3 << 30, *[4096] * 100)]
+                kept += [mmap.mmap(-1, n, mmap.MAP_PRIVATE, 0) for n in (3 << 30, *[4096] * 100)]
         print(len(kept))
     """
     assert run_python(code) == "2020"

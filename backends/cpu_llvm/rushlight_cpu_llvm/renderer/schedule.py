@@ -193,6 +193,10 @@ class CpuRenderer(plugin.Renderer):
             long=work > _LONG_WORK,
         )
 
+    def source(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> str:
+        variant = choose_variant(kernel, geometry, host_target())
+        return jit.assembly(generator(kernel, variant), host_target())
+
     def pieces(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> int:
         # A second pass costs two more launches, so it takes more work to pay.
         tasks = _task_count(_work(kernel, geometry) // 4)
