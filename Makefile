@@ -13,15 +13,18 @@ BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
 BENCHMARKS := $(filter-out %/calls.py %/chart.py %/gpu.py %/speed.py %/workloads.py,$(wildcard benchmarks/*.py))
 
-.PHONY: demo test test-cuda test-gpu parity bench lint format generate wheels clean
+.PHONY: demo test test-variants test-cuda test-gpu parity bench lint format generate wheels clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train_gpt.py
 
 test: $(VENV)/.test
-	$(PYTEST) --no-plans $(COMPUTING) -k 'not meta-'
-	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) --ignore tests/peer -k 'cpu_llvm or loops or cpu-prims'
 	$(PYTEST) --ignore tests/peer
+
+test-variants: $(VENV)/.test
+	$(PYTEST) --no-plans $(COMPUTING) -k 'not meta-'
+	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) tests/backends/cpu_llvm tests/loops tests/ops \
+		-k '(cpu_llvm or loops or cpu-prims) and not every_target and not other_vector'
 
 # The CUDA device with no GPU: emulated by g++, and compiled by NVRTC.
 test-cuda: $(VENV)/cuda/.installed

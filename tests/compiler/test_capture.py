@@ -160,7 +160,7 @@ def test_another_thread_sees_deferred_results_and_writes():
 
 def test_threads_share_a_compiled_function_and_its_weights():
     weight, results = rl.randn(8, 8), {}
-    function = rl.compile(lambda x: (x @ weight).tanh().sum())
+    function = rl.compile(lambda x: (x @ weight).tanh().sum(), fullgraph=True)
 
     def work(number):
         x = rl.full((8, 8), number / 10)
@@ -219,6 +219,17 @@ def test_past_the_limit_new_shapes_run_eagerly_and_the_guard_is_named(caplog):
     assert report.graph_count == 8 and len(caplog.records) == 1
     assert "`self` of exp was float32[8]" in caplog.text and "now is float32[9]" in caplog.text
     assert [function(rl.zeros(50)) for _ in range(20)][-1].graph_count == 9
+
+
+def test_capture_stops_while_it_does_not_pay_and_starts_again_when_it_does():
+    function = rl.compile(lambda x: (x * 2).sin().cos())
+
+    def compiled_calls(size):
+        x = rl.ones(size, requires_grad=True)
+        return ["Compiled" in function(x).grad_fn.name() for _ in range(100)]
+
+    small, large = compiled_calls(4), compiled_calls(400_000)
+    assert all(small[:10]) and sum(small[50:]) <= 1 and all(large[-20:])
 
 
 def test_a_long_loop_is_cut_into_segments_that_are_compiled_once():

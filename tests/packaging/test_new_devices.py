@@ -24,6 +24,7 @@ def test_they_conform_and_train_as_the_cpu_does(environment, wheels):
     listing = environment.run(environment.site / "bin" / "rushlight", "devices").stdout
     states = {line.split()[0]: line.split(maxsplit=3)[3] for line in listing.splitlines()[1:]}
     assert states.pop("broken") == "unusable: OSError: no driver"
+    assert "CuPy" in states.pop("cuda")
     assert list(states) == ["alpha", "beta_2", "cpu", "meta"]
     assert all(state.startswith("ready") for state in states.values())
 

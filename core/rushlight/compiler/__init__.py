@@ -8,6 +8,7 @@
 ``_aot``               the backward of each of its ``_regions``, and the ``_partition``
 ``_codegen``           ``_fusion``, lowering to ``_kernels``, and planning ``_buffers``
 ``_program``           running that; ``_replay`` runs the steps eagerly instead
+``_profit``            whether all that pays
 ``_explain``           showing all of it
 =====================  ====================================================================
 """
@@ -40,11 +41,19 @@ _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
 
 def _capturing(function: Callable[..., Any], cache: Cache) -> Any:
     _caches.add(cache)
+    idle = Capture(cache)  # records nothing, and only marks the call as compiled
+    idle.is_suspended = True
 
     @functools.wraps(function, updated=() if isinstance(function, Module) else ("__dict__",))
     def compiled(*args: Any, **kwargs: Any) -> Any:
         if current.capture is not None:  # it is part of another compiled function
             return function(*args, **kwargs)
+        if cache.is_optional and not cache.account.should_capture():
+            try:
+                current.capture = idle
+                return function(*args, **kwargs)
+            finally:
+                current.capture = None
         capture = Capture(cache)
         try:
             current.capture, local.state = capture, local.state.including(ONLY)

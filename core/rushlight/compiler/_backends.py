@@ -21,6 +21,8 @@ NAMES = ("inductor", "aot_eager", "eager")
 class Runner(Protocol):
     #: The positions of the scalars whose values it has built in.
     fixed: list[int]
+    #: The microseconds that it is estimated to save.
+    saving: float = 0.0
 
     def __call__(self, values: list[Any], scalars: list[Any]) -> None:
         """Make the pending values that are alive real."""
@@ -56,7 +58,7 @@ def captured(
     return graph, inputs
 
 
-class Eager:
+class Eager(Runner):
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps, self.fixed = steps, list[int]()
 
@@ -64,7 +66,7 @@ class Eager:
         _replay.replay(self.steps, values, scalars)
 
 
-class _Custom:
+class _Custom(Runner):
     """What a user's ``backend(graph_module, example_inputs)`` makes of the captured graph."""
 
     def __init__(

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rushlight.compiler import _backends
+from rushlight.compiler import _backends, _profit
 from rushlight.compiler._scalars import bits
 from rushlight.compiler._steps import Line, Step, failure
 from rushlight.dispatch.plans import cache
@@ -49,10 +49,13 @@ class Cache:
 
     def __init__(self, backend: Any, fullgraph: bool, observer: Any = None) -> None:
         self.backend, self.fullgraph, self.observer = backend, fullgraph, observer
+        #: Whether calls may go uncaptured where that is quicker, since no one would notice.
+        self.is_optional = backend == "inductor" and not fullgraph and observer is None
         self.clear()
 
     def clear(self) -> None:
         self.root, self.generation, self.size = Step(), cache.generation, 0
+        self.account = _profit.Account()
         self._compiled: Counter[Any] = Counter()
         self._asked: Counter[int] = Counter()
 

@@ -12,7 +12,7 @@ from rushlight.autograd._inference import UNVERSIONED
 from rushlight.autograd._node import watchers as autograd_watchers
 from rushlight.autograd._saved import active as saving
 from rushlight.autograd._views import edge_of
-from rushlight.compiler import _steps
+from rushlight.compiler import _profit, _steps
 from rushlight.compiler._cache import Cache, user_frame
 from rushlight.compiler._pending import Failed, Pending, Watched, lock, watchers
 from rushlight.compiler._steps import Ref, ScalarRef, Site, Step, filled
@@ -206,7 +206,10 @@ class Capture:
             try:
                 if self.step.parent is not None:
                     segment = self._values, self._scalars
-                    self.cache.runner(self.step, *segment, self._trace is not None)(*segment)
+                    runner = self.cache.runner(self.step, *segment, self._trace is not None)
+                    cost = _profit.PER_SEGMENT + _profit.PER_VALUE * self.step.count
+                    self.cache.account.add(runner.saving - cost)
+                    runner(*segment)
             except BaseException:
                 for value in self._values:
                     if type(value) is Pending:

@@ -51,7 +51,8 @@ def choose_saved(
             return 0.5 if node in allowed else math.inf
         impl = node.meta["impl"]
         forward = [each for each in readers(node) if each not in backward]
-        is_stored = not _is_cheap(node) or not all(map(_is_loop, forward))
+        # One that a reduction shares with others, as a residual stream does, is in memory too.
+        is_stored = not _is_cheap(node) or not all(map(_is_cheap if forward[1:] else _is_loop, forward))
         return float(impl.span * impl.dtype.itemsize * (1 if is_stored else 2) + 1)
 
     # Each value is an edge from (node, 0) to (node, 1). The search goes against the edges.

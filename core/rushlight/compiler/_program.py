@@ -9,7 +9,7 @@ from typing import Any
 from rushlight.autograd._inference import UNVERSIONED
 from rushlight.autograd._node import Gradients, Node, attach, check_version, clock, freed, untracked
 from rushlight.autograd._views import edge_of
-from rushlight.compiler import _aot, _codegen, _passes, _regions, _replay
+from rushlight.compiler import _aot, _codegen, _passes, _profit, _regions, _replay
 from rushlight.compiler._codegen import BELOW, Executable
 from rushlight.compiler._steps import Step
 from rushlight.dispatch.keys import AUTOGRAD, PYTHON
@@ -37,6 +37,8 @@ class Program:
         last_values = results[len(self.outputs) :]
         updates = {node: inputs[at] for node, at in zip(last_values, joint.written, strict=False)}
         self.forward = _codegen.build(joint.forward, updates, fuses)
+        self._savings = {-1: _profit.saving(self.forward)}  # and each region's, once it is built
+        self.saving = self._savings[-1]
         self._backwards: dict[tuple[int, tuple[bool, ...] | None], Executable] = {}
 
     def backward(self, number: int, needs: tuple[bool, ...]) -> Executable:
@@ -48,6 +50,8 @@ class Program:
             pairs = zip(graph.nodes[-1].args[0], needs, strict=True)
             graph = _passes.extract(order, given, [node if need else None for node, need in pairs])
             self._backwards[number, needs] = _codegen.build(graph, fuses=self.fuses)
+            self._savings[number] = _profit.saving(self._backwards[number, needs])
+            self.saving = sum(self._savings.values())
         return self._backwards[number, needs]
 
     def restoring(self, number: int) -> Executable:

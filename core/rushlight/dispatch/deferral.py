@@ -30,9 +30,13 @@ def eagerly(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _
     """Flush, and make a call of which nothing is deferred. It may change other modes for good."""
     if (outer := current.capture) is None:
         return function(*args, **kwargs)
-    outer.flush()
+    if is_capturing := CAPTURE in local.state.included:
+        outer.flush()
+        local.state = local.state.without(ONLY)
     try:
-        current.capture, local.state = None, local.state.without(ONLY)
+        current.capture = None
         return function(*args, **kwargs)
     finally:
-        current.capture, local.state = outer, local.state.including(ONLY)
+        current.capture = outer
+        if is_capturing:
+            local.state = local.state.including(ONLY)

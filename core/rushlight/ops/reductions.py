@@ -250,7 +250,10 @@ def all(self: Tensor, dim: Dims, keepdim: bool) -> Tensor:
 def _variance(self: Tensor, dim: Shape, correction: Tensor) -> Tensor:
     centred = self - self.mean(dim, keepdim=True)
     freedom = (prims.length(self, dim) - correction).clamp(min=0)
-    return (centred * centred).sum(dim, keepdim=True) / freedom
+    # Taking out the rounding error of the mean leaves a row of equal values no variance at all.
+    error = centred.mean(dim, keepdim=True) * centred.sum(dim, keepdim=True)
+    squares = (centred * centred).sum(dim, keepdim=True)
+    return where(error < squares, squares - error, where(squares.isfinite(), 0, squares)) / freedom
 
 
 def _spread_statistic(name: str, doc: str, finish: Callable[[Tensor], Tensor]) -> None:

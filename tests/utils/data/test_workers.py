@@ -244,7 +244,7 @@ def test_leaving_early_stops_workers_that_are_busy():
 
 
 SCRIPT = """
-import multiprocessing, os, re, sys, time
+import multiprocessing, os, re, signal, sys, time
 import rushlight
 from rushlight.utils.data import DataLoader
 
@@ -263,6 +263,7 @@ def stuck(batch):
     re.match("(a*)*b", "a" * 99)  # never ends, and holds the GIL
 
 if __name__ == "__main__" and sys.argv[1] == "stuck":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
     list(DataLoader([0], num_workers=1, collate_fn=stuck, multiprocessing_context="fork"))
 elif __name__ == "__main__":
     context = multiprocessing.get_context(sys.argv[1])
