@@ -72,6 +72,29 @@ def test_a_traced_module_can_be_traced_within_another():
         assert_close(jit.freeze(jit.trace(outer, rushlight.ones(3, 1, 2)))(x), outer(x))
 
 
-def test_only_a_trace_can_be_saved():
-    with pytest.raises(TypeError, match=r"save the result of jit\.trace"):
-        jit.save(nn.ReLU(), io.BytesIO())
+def test_a_scripted_function_is_compiled_and_keeps_its_control_flow():
+    @jit.script
+    def halved(x, limit: float):
+        assert rushlight.compiler.is_compiling()
+        while x.max() > limit:
+            x = x / 2
+        return x
+
+    assert [halved(rushlight.tensor([n]), 1.0).item() for n in (3.0, 8.0)] == [0.75, 1.0]
+    assert halved.__name__ == "halved" and jit.script(Tied) is Tied
+
+
+def test_a_scripted_module_has_the_originals_state_and_can_be_saved_only_as_a_trace():
+    model, tokens = Tied(), rushlight.tensor([1, 4])
+    scripted = jit.script(model)
+    assert list(scripted.state_dict()) == list(model.state_dict())
+    scripted(tokens).sum().backward()
+    assert_close(
+        model.head.weight.grad, *rushlight.autograd.grad(model(tokens).sum(), model.head.weight)
+    )
+    for save in (scripted.save, lambda file: jit.save(scripted, file)):
+        with pytest.raises(TypeError, match=r"save the result of jit\.trace"):
+            save(io.BytesIO())
+    assert_close(
+        jit.load(io.BytesIO(jit.trace(scripted, tokens).save_to_buffer()))(tokens), model(tokens)
+    )

@@ -13,7 +13,7 @@ from rushlight.export import _archive
 from rushlight.export._capture import Arguments, capture, copies, preserving
 from rushlight.export._module import FrozenModule, State
 from rushlight.export._numbers import users_line
-from rushlight.jit._script import ScriptModule
+from rushlight.jit._script import ScriptModule, refuse_to_save
 from rushlight.nn.modules.module import Module
 from rushlight.tensors.tensor import Tensor
 from rushlight.utils._pytree import tree_leaves
@@ -172,10 +172,7 @@ def trace_module(
 def save(m: Any, f: Any, _extra_files: Mapping[str, Any] | None = None) -> None:
     """Write a traced module and its weights to a path or a binary file, with no code."""
     if not isinstance(m, FrozenModule):
-        raise TypeError(
-            f"save: a {type(m).__name__} runs Python code, scripted or not, which no file holds; "
-            "save the result of jit.trace, or the state_dict"
-        )
+        refuse_to_save()
     _archive.write(m, f, _extra_files)
 
 
