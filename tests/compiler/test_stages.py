@@ -82,6 +82,23 @@ def test_what_follows_a_product_runs_in_its_kernel(shape):
     assert any(each[0] in ("linear", "mm") and len(each) > 1 for each in found)
 
 
+@pytest.mark.parametrize("layout", [rl.contiguous_format, rl.channels_last])
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((7, 4, 5, 3), 1), ((2, 4, 61, 47), 2), ((1, 4, 9, 9), 4)]
+)
+def test_what_follows_a_convolution_runs_in_its_kernel(shape, groups, layout):
+    def layer(x, weight, scale):
+        y = F.conv2d(x, weight, scale, padding=1, groups=groups)
+        return (y * scale.view(-1, 1, 1) + x[:, :1]).relu()
+
+    x = rl.randn(shape).contiguous(memory_format=layout)
+    (forward,) = stages(layer, x, rl.randn(36, 4 // groups, 3, 3), rl.randn(36))
+    assert [kernel.operators for kernel in forward.kernels] == [
+        ["convolution", "mul", "add", "relu"]
+    ]
+    assert forward.code.count("_convolution") == 0
+
+
 def test_a_value_that_is_read_elsewhere_than_it_is_made_goes_through_memory():
     assert len(kernels(lambda x: (y := x.exp()) + y.t(), rl.randn(4, 4))) == 2
     assert len(kernels(lambda x: (y := x.exp())[1:] - y[:-1], rl.randn(9))) == 2

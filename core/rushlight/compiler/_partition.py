@@ -52,7 +52,9 @@ def choose_saved(
         impl = node.meta["impl"]
         forward = [each for each in readers(node) if each not in backward]
         # One that a reduction shares with others, as a residual stream does, is in memory too.
-        is_stored = not _is_cheap(node) or not all(map(_is_cheap if forward[1:] else _is_loop, forward))
+        is_stored = not _is_cheap(node) or not all(
+            map(_is_cheap if forward[1:] else _is_loop, forward)
+        )
         return float(impl.span * impl.dtype.itemsize * (1 if is_stored else 2) + 1)
 
     # Each value is an edge from (node, 0) to (node, 1). The search goes against the edges.

@@ -225,7 +225,7 @@ class Tables:
 
 
 @functools.cache
-def load_task(emit: Callable[..., None], *options: object) -> int:
+def load_task(emit: Callable[..., Value | None], *options: object) -> int:
     """The address of the task function that ``emit(*options, task)`` generates."""
     generate = launcher.task_function(functools.partial(emit, *options))
     return jit.load(f"{emit.__module__} {emit.__name__} {options}", generate)

@@ -15,13 +15,15 @@ from typing import Any, Generic, NamedTuple
 
 from rushlight_cpu_llvm import elements, launcher
 from rushlight_cpu_llvm.allocator import allocator
+from rushlight_cpu_llvm.builder import Variable
 from rushlight_cpu_llvm.convolution import boxes as cutting
 from rushlight_cpu_llvm.convolution import staging, tile
 from rushlight_cpu_llvm.convolution.boxes import Axis, Boxes, Layout, Slide, Windows, Word, ceiling
 from rushlight_cpu_llvm.convolution.tile import Panel, Panels
+from rushlight_cpu_llvm.gemm import Epilogue
 from rushlight_cpu_llvm.gemm.matrix import choose, sum_vector
 from rushlight_cpu_llvm.target import host_target
-from rushlight_cpu_llvm.values import Pointer, Value
+from rushlight_cpu_llvm.values import I64, Pointer, Value
 
 _MOST_PHASES = 4096
 PACKED, OUT, SOURCE, WEIGHT, BIAS = range(5)
@@ -53,6 +55,9 @@ class Recipe(NamedTuple, Generic[Word]):
     target_offset: Word
     bias_offset: Word
     packed_offset: Word
+    epilogue: Word  # an address, or zero
+    epilogue_words: Word
+    positions: Word  # of one sample
 
 
 class Phase(NamedTuple, Generic[Word]):
@@ -107,8 +112,12 @@ def plan(
     windows: Windows,
     groups: int,
     adjoint: bool,
+    epilogue: Epilogue | None = None,
 ) -> Callable[..., Any] | None:
-    """A launch that takes the memory of the three tensors, and of the bias if there is one."""
+    """A launch that takes the memory of the three tensors, and of the bias if there is one.
+
+    An epilogue's strides are over samples, channels and positions, and its arguments come last.
+    """
     if not windows.is_modest or (adjoint and math.prod(windows.stride) > _MOST_PHASES):
         return None
     vector = sum_vector(dtype, host_target())
@@ -142,6 +151,20 @@ def plan(
     steps = boxes.total * panels.total
     # Tasks that share a box each stage it.
     tasks = min(steps, threads * min(4, ceiling(boxes.total * groups, 2 * threads)))
+    size = elements.STORED[dtype].size
+    arrays = range(OUT, BIAS + (bias_stride is not None))
+    signature = [launcher.INTEGER if packs else launcher.array_code(vector.size, written=True)]
+    signature += [launcher.array_code(size, written=at == OUT) for at in arrays]
+    positions, finish, finish_words = math.prod(out.shape[2:]), 0, list[int]()
+    if epilogue is not None:
+        matrix = out.channels, positions
+        if is_swapped := out.strides[1] == 1:  # so that the lanes run along the channels
+            matrix = matrix[::-1]
+            epilogue = epilogue._replace(strides=tuple([(n, p, c) for n, c, p in epilogue.strides]))
+        finish, more, finish_words = epilogue.plan(
+            out.shape[:1], *matrix, is_swapped, len(signature)
+        )
+        signature += more
     recipe = Recipe(
         stage_source,
         staging.load_stage(dtype),
@@ -163,11 +186,8 @@ def plan(
         packs,
         math.prod(boxes.written) * lanes,
         *(target_offset, bias_offset, packed_offset),
+        *(finish, tables.add(finish_words), positions),
     )
-    size = elements.STORED[dtype].size
-    arrays = range(OUT, BIAS + (bias_stride is not None))
-    signature = [launcher.INTEGER if packs else launcher.array_code(vector.size, written=True)]
-    signature += [launcher.array_code(size, written=at == OUT) for at in arrays]
     words = [*panels, *recipe, *tables.words]
     run = launcher.bind(
         cutting.load_task(emit, dtype), signature, words, recipe.tasks, scratch, threads > 1
@@ -179,10 +199,10 @@ def plan(
     pack = launcher.bind(cutting.load_task(emit_packing, dtype), signature, words, packers)
     allocate = allocator(panels.total * panels.width * depth * vector.size)
 
-    def launch(*memory: Any) -> None:
+    def launch(*memory: Any) -> int:
         packed = allocate()
         pack(packed, 0, *memory)
-        run(packed, 0, *memory)
+        return run(packed, 0, *memory)
 
     return launch
 
@@ -250,7 +270,7 @@ def emit_packing(dtype: str, task: launcher.Task) -> None:
         _pack(task, dtype, recipe, tile.find_panel(panels, index), place, panels.width)
 
 
-def emit(dtype: str, task: launcher.Task) -> None:
+def emit(dtype: str, task: launcher.Task) -> Value:
     """Each step gives one panel of one box."""
     b, words = task.builder, task.parameters
     panels, recipe = tile.read_parameters(task, Recipe)
@@ -260,6 +280,7 @@ def emit(dtype: str, task: launcher.Task) -> None:
     target, addend = scratch + recipe.target_offset, scratch + recipe.bias_offset
     own, packs = scratch + recipe.packed_offset, recipe.packs.ne(0)
 
+    status = Variable(b.constant(0, I64))
     first, last = cutting.share(recipe.boxes * panels.total, task.index, recipe.tasks)
     with b.loop(first, last) as step:
         box, index = step // panels.total, step % panels.total
@@ -294,3 +315,26 @@ def emit(dtype: str, task: launcher.Task) -> None:
         staging.copy(
             recipe.unstage, target, out, words + recipe.target, panel.channel, panel.columns, box
         )
+        with b.when(recipe.epilogue.ne(0)):
+            _finish(task, recipe, panel, box, rows, status)
+    return status.get()
+
+
+def _finish(
+    task: launcher.Task,
+    recipe: Recipe[Value],
+    panel: Panel,
+    box: Value,
+    rows: Value,
+    status: Variable,
+) -> None:
+    """Run the epilogue on a panel of a box, whose windows are one run of the samples' positions."""
+    b, positions = task.builder, recipe.positions
+    line = (recipe.pieces - 1) * recipe.windows + recipe.last_windows
+    first = box // recipe.pieces * line + box % recipe.pieces * recipe.windows
+    with b.loop(first // positions, (first + rows + positions - 1) // positions) as sample:
+        start = b.maximum(first - sample * positions, 0)
+        count = b.minimum(first + rows - sample * positions, positions) - start
+        given = task.arguments, task.parameters + recipe.epilogue_words, sample
+        block = panel.channel, start, panel.columns, count
+        status.set(status.get() | b.call(recipe.epilogue, I64, *given, *block))

@@ -12,7 +12,7 @@ from rushlight.plugin import memory, result_layout
 from rushlight_cpu_llvm.convolution import correlation, maxima, tile, weight_gradient
 from rushlight_cpu_llvm.convolution.boxes import RANK, Layout, Shape, Windows
 from rushlight_cpu_llvm.elements import name_of
-from rushlight_cpu_llvm.gemm import plan_gemm
+from rushlight_cpu_llvm.gemm import Epilogue, plan_gemm
 from rushlight_cpu_llvm.gemm.matrix import sum_vector
 from rushlight_cpu_llvm.target import host_target
 
@@ -43,6 +43,22 @@ def plan_convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *rest: 
     return lambda out, input, weight, bias, *_: launch(
         *memory(out), *memory(input), *memory(weight), *memory(bias)
     )
+
+
+def launch_convolution(
+    input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any
+) -> Fill | None:
+    """A convolution and an epilogue, which is the last argument, and has strides over its result."""
+    *geometry, transposed, _, groups, epilogue = rest
+    out = Layout(*result_layout("aten.convolution", input, weight, bias, *rest[:-1]))
+    if transposed or not is_supported(input, out):
+        return None
+    steps: list[Any] = [Layout(out.shape, each).position_stride for each in epilogue.strides]
+    if None in steps:
+        return None
+    strides = [(*each[:2], step) for each, step in zip(epilogue.strides, steps, strict=True)]
+    flat = Epilogue(epilogue.kernel, tuple(strides))
+    return _plan_correlation(out, input, weight, bias, geometry, groups, False, flat)
 
 
 def plan_input_backward(grad: Tensor, weight: Tensor, size: Shape, *rest: Any) -> Fill | None:
@@ -111,6 +127,7 @@ def _plan_correlation(
     geometry: list[Shape],
     groups: int,
     adjoint: bool,
+    epilogue: Epilogue | None = None,
 ) -> Fill | None:
     source, filters = layout_of(input), layout_of(weight)
     if not is_supported(input, out, source, filters):
@@ -121,12 +138,14 @@ def _plan_correlation(
     if is_pointwise and source.shape[2:] == out.shape[2:]:
         launch = _plan_pointwise(dtype, out, source, filters, bias_stride, groups, adjoint)
         if launch is not None:
-            return launch
+            return launch if epilogue is None else None
     if not adjoint:
         source, windows = _thinned(source, windows)
     elif _leaves_lanes_idle(dtype, out, source, groups):
         return None
-    return correlation.plan(dtype, out, source, filters, bias_stride, windows, groups, adjoint)
+    return correlation.plan(
+        dtype, out, source, filters, bias_stride, windows, groups, adjoint, epilogue
+    )
 
 
 def _leaves_lanes_idle(dtype: str, out: Layout, source: Layout, groups: int) -> bool:
