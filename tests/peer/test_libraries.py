@@ -67,3 +67,32 @@ def test_einops_and_safetensors(tmp_path):
     (script := tmp_path / "script.py").write_text(SMALL_LIBRARIES)
     assert python(*RUN, script, tmp_path / "ours") == python(script, tmp_path / "theirs")
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "theirs").read_bytes()
+
+
+COMPILED_GPT2 = """
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+
+def run(wrap):
+    torch.manual_seed(0)
+    model = GPT2LMHeadModel(GPT2Config(vocab_size=99, n_embd=32, n_layer=2, n_head=2))
+    model.forward = wrap(model.forward)
+    optimizer, tokens = torch.optim.AdamW(model.parameters(), 1e-2), torch.randint(99, (2, 9))
+    losses = []
+    for _ in range(3):
+        optimizer.zero_grad()
+        losses.append(model(tokens, labels=tokens).loss)
+        losses[-1].backward()
+        optimizer.step()
+    generated = model.eval().generate(tokens[:1], max_new_tokens=12, do_sample=False)
+    return losses, generated
+
+ours, eager = run(torch.compile), run(lambda forward: forward)
+torch.testing.assert_close(ours, eager, rtol=1e-4, atol=1e-4)
+print(ours[0][-1].grad_fn.name())
+"""
+
+
+def test_gpt2_trains_with_dropout_and_generates_under_compile_as_without(tmp_path):
+    (script := tmp_path / "script.py").write_text(COMPILED_GPT2)
+    assert python(*RUN, script) == "CompiledFunctionBackward\n"

@@ -26,6 +26,7 @@ from rushlight.compiler._cache import Cache
 from rushlight.compiler._capture import Capture
 from rushlight.compiler._module import OptimizedModule
 from rushlight.dispatch.deferral import ONLY, current, eagerly
+from rushlight.dispatch.keys import EXPORT
 from rushlight.dispatch.state import local
 from rushlight.nn.modules.module import Module
 
@@ -101,9 +102,12 @@ def compile(
 
 
 def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None) -> Any:
-    """Make a function run eagerly, with all that it calls. To call it is a graph break."""
+    """Make a function run eagerly, with all that it calls. To call it is a graph break.
+
+    Without ``recursive``, only its own Python is kept from the compiler, as all Python is.
+    """
     if not recursive:
-        raise NotImplementedError("disable: what a function calls cannot be compiled without it")
+        return allow_in_graph if fn is None else fn
     if fn is None:
         return functools.partial(disable, reason=reason)
     if isinstance(fn, type):
@@ -131,8 +135,8 @@ def is_compiling() -> bool:
 
 
 def is_exporting() -> bool:
-    """Always False: a program that ``export`` traces takes the paths of eager mode."""
-    return False
+    """Whether ``export`` or ``jit.trace`` is recording this thread."""
+    return EXPORT in local.state.included
 
 
 def list_backends() -> list[str]:

@@ -1,7 +1,7 @@
 """Whether compiling pays. Recording costs Python time, which small tensors may never earn back.
 
-It is an estimate from the graphs, in microseconds, and not a timing: so that a program takes the same
-path, and gives the same bits, run after run.
+It is an estimate from the graphs, in microseconds, and not a timing: so that a program takes the
+same path, and gives the same bits, run after run.
 """
 
 from __future__ import annotations

@@ -48,7 +48,7 @@ def plan_convolution(input: Tensor, weight: Tensor, bias: Tensor | None, *rest: 
 def launch_convolution(
     input: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any
 ) -> Fill | None:
-    """A convolution and an epilogue, which is the last argument, and has strides over its result."""
+    """A convolution and an epilogue, which comes last, and has strides over its result."""
     *geometry, transposed, _, groups, epilogue = rest
     out = Layout(*result_layout("aten.convolution", input, weight, bias, *rest[:-1]))
     if transposed or not is_supported(input, out):
