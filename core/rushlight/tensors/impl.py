@@ -11,14 +11,16 @@ from rushlight.tensors import strides as geometry
 from rushlight.tensors.runtime import device_types
 from rushlight.tensors.strides import Shape, Size
 
-_INTERNED_LIMIT = 1 << 15
+_INTERNED_LIMIT = 1 << 14
+# When the first table is full it replaces the second. So what is in use stays, with its plans.
 _interned: dict[tuple[Any, ...], TensorImpl] = {}
+_older: dict[tuple[Any, ...], TensorImpl] = {}
 
 
 class TensorImpl:
     """All that a plan may depend on: not the storage, the offset or the history.
 
-    Interning only saves work. The table is emptied when it is full, so equal descriptions may be
+    Interning only saves work. The table is bounded, so equal descriptions may be
     different objects, and nothing but a cache may compare them by identity.
     """
 
@@ -46,17 +48,19 @@ class TensorImpl:
         keys: frozenset[Any],
         level: int = 0,
     ) -> TensorImpl:
+        global _interned, _older
         key = shape, strides, dtype, device, keys, level
-        impl = _interned.get(key)
-        if impl is None:
+        if (impl := _interned.get(key)) is not None:
+            return impl
+        if (impl := _older.get(key)) is None:
             impl = TensorImpl()
             impl.shape, impl.strides, impl.size = tuple(shape), tuple(strides), Size(shape)
             impl.dtype, impl.device, impl.keys, impl.level = dtype, device, keys, level
             impl.numel, impl.tracked = math.prod(shape), None
             impl.is_contiguous = geometry.is_dense_in(shape, strides, range(len(shape)))
-            if len(_interned) >= _INTERNED_LIMIT:
-                _interned.clear()
-            _interned[key] = impl
+        if len(_interned) >= _INTERNED_LIMIT:
+            _interned, _older = {}, _interned
+        _interned[key] = impl
         return impl
 
     @staticmethod
