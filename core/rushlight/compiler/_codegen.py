@@ -55,6 +55,15 @@ class _Writer:
         self.buffers, self.lines = buffers, list[str]()
         self.scope: dict[str, Any] = {"assemble": assemble, "laid_out": laid_out}
         self.defined: set[Node] = set()
+        self.scope["_origins"] = {}
+
+    def checked(self, line: str, nodes: Sequence[Node]) -> None:
+        """Add a line, and note whose checks it makes, for a device that fails only later."""
+        self.lines.append(line)
+        raising = [node for node in nodes if node.meta["raises"]]
+        if len(places := {node.meta["line"] for node in raising}) == 1 and None not in places:
+            name = (raising[0].target.mutating or raising[0].target).name.lstrip("_")
+            self.scope["_origins"][len(self.lines) + 1] = name, *places.pop()
 
     def constant(self, stem: str, value: Any) -> str:
         self.scope[name := f"_{stem}{len(self.scope)}"] = value
@@ -89,7 +98,7 @@ class _Writer:
         name = self.value(base)
         return f"{name}._storage.buffer, {name}._offset" + f" + {offset}" * bool(offset)
 
-    def launch(self, time: int, fused: Fused) -> None:
+    def launch(self, time: int, fused: Fused, nodes: Sequence[Node]) -> None:
         renderer = device_types[fused.device.type].renderer  # type: ignore[attr-defined]
         accesses, launch, arrays = [*fused.results, *fused.reads], None, []
         if (head := fused.head) is not None:
@@ -113,7 +122,7 @@ class _Writer:
             explain = functools.partial(_explain, fused.errors)
             fail = self.constant("fail", functools.partial(binding.fail, "compile", explain))
             call = f"if status := {call}: {fail}(status)"
-        self.lines.append(call)
+        self.checked(call, nodes)
 
     def call(self, time: int, node: Node) -> None:
         op, args = node.target, examples(node)
@@ -125,7 +134,7 @@ class _Writer:
         names = ", ".join(["_" if each is None else f"{each.name}_" for each in results])
         names += "," * isinstance(node.meta["impl"], tuple)
         given = ", ".join(map(self.value, node.args))
-        self.lines.append(f"{names} = {plan}({given})")
+        self.checked(f"{names} = {plan}({given})", [node])
         for result in filter(None, results):
             name, impl = f"{result.name}_", self.constant("impl", result.meta["impl"])
             self.lines.append(f"if {name}._impl is not {impl}: {name} = laid_out({name}, {impl})")
@@ -141,7 +150,7 @@ def build(graph: Graph, updates: dict[Node, Node] | None = None, fuses: bool = T
         if fused is None:
             writer.call(time, group.nodes[0])
         else:
-            writer.launch(time, fused)
+            writer.launch(time, fused, group.nodes)
         if dead := [f"{x.name}_" for x in writer.buffers.dropped(time) if x in writer.defined]:
             writer.lines.append(f"del {', '.join(dead)}")
     for result, input in (updates or {}).items():

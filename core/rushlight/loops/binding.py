@@ -58,6 +58,9 @@ def _caller(name: str) -> tuple[str, str, int]:
     while (
         frame.f_back and frame.f_globals.get("__name__", "rushlight").split(".")[0] == "rushlight"
     ):
+        # A compiled graph's code knows the call behind each of its lines.
+        if origin := frame.f_globals.get("_origins", {}).get(frame.f_lineno):
+            return origin  # type: ignore[no-any-return]
         if "_plans" in frame.f_globals:  # an operator's entry
             name = frame.f_code.co_name
         frame = frame.f_back

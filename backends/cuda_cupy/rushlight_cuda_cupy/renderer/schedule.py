@@ -119,6 +119,17 @@ def _unswept(kernel: plugin.Kernel, geometry: plugin.Geometry) -> plugin.Geometr
     return plugin.Geometry(sizes, (), tuple(strides))
 
 
+def _as_launched(
+    kernel: plugin.Kernel, geometry: plugin.Geometry
+) -> tuple[plugin.Kernel, plugin.Geometry]:
+    """A scatter loses its sweep, unless its order matters."""
+    unordered = _traits(kernel).unordered
+    is_ordered = rushlight.are_deterministic_algorithms_enabled() or not geometry.row_length
+    if unordered is None or is_ordered:
+        return kernel, geometry
+    return unordered, _unswept(kernel, geometry)
+
+
 @functools.lru_cache(maxsize=4096)
 def _function(kernel: plugin.Kernel, variant: nest.Variant, index: int) -> compiler.Function:
     return compiler.function(nest.Nest(kernel, variant).source(), index)
@@ -162,9 +173,7 @@ class CudaRenderer(plugin.Renderer):
 
     def _whole(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> plugin.Launch:
         traits = _traits(kernel)
-        is_ordered = rushlight.are_deterministic_algorithms_enabled() or not geometry.row_length
-        if traits.unordered is not None and not is_ordered:
-            kernel, geometry = traits.unordered, _unswept(kernel, geometry)
+        kernel, geometry = _as_launched(kernel, geometry)
         variant, (parallel, swept, strides) = _variant(geometry, traits.lanes), geometry
         if swept:
             size, spacing = _team(kernel, geometry, index)
@@ -179,6 +188,10 @@ class CudaRenderer(plugin.Renderer):
             fixed = [_walk(parallel, strides, traits.lanes, variant)]
         grid = compiler.blocks(-(-threads // THREADS), index)
         return _launch(kernel, _function(kernel, variant, index), grid, fixed)
+
+    def source(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> str:
+        launched, geometry = _as_launched(kernel, geometry)
+        return nest.Nest(launched, _variant(geometry, _traits(kernel).lanes)).source()
 
     def pieces(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> int:
         if "check" in _traits(kernel).ops:
