@@ -16,7 +16,7 @@ from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tenso
 from rushlight.dispatch.state import local, using
 from rushlight.loops.iteration import check_distinct_elements, separate
 from rushlight.ops._declare import check_storable
-from rushlight.ops.functional import pure, write_
+from rushlight.ops.functional import may_overlap, pure, spanned, write_
 from rushlight.ops.views import _as_strided
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
@@ -66,6 +66,9 @@ def _write(target: Tensor, value: Tensor) -> None:
     fills = impl.is_dense and impl.numel * impl.dtype.itemsize == memory._nbytes
     if fills and value._impl.strides == impl.strides:
         memory.value = value
+    elif may_overlap(value._impl):
+        whole = (impl.span,), (1,), target._offset
+        memory.value = pure(write_).call(memory.value, spanned(value), *whole)
     elif impl.numel:
         place = impl.shape, impl.strides, target._offset
         memory.value = pure(write_).call(memory.value, value, *place)

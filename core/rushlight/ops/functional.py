@@ -10,6 +10,7 @@ from rushlight.dispatch.operator import Operator
 from rushlight.ops._declare import composite
 from rushlight.ops.creation import empty_strided
 from rushlight.ops.views import _as_strided
+from rushlight.tensors import strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
@@ -25,6 +26,16 @@ _lock = forksafe_lock()
 def write_(self: Tensor, src: Tensor, size: Shape, stride: Shape, skip: int) -> Tensor:
     _as_strided.call(self, size, stride, skip).copy_(src)
     return self
+
+
+def may_overlap(impl: TensorImpl) -> bool:
+    """Whether two elements may be one in memory, as in the windows that indexing scatters to."""
+    return impl.numel > 0 and strides.may_overlap(impl.shape, impl.strides)
+
+
+def spanned(tensor: Tensor) -> Tensor:
+    """All the memory from a tensor's first element to its last, as a vector."""
+    return _as_strided.call(tensor, (tensor._impl.span,), (1,), 0)
 
 
 def pure(op: Operator) -> Operator:
@@ -43,7 +54,8 @@ def _declare(op: Operator) -> Operator:
         for impl in (args[position]._impl for position in written):
             dense = TensorImpl.dense(impl.shape, impl.dtype, impl.device, impl.order)
             kept = TensorImpl.of(impl.shape, impl.strides, impl.dtype, impl.device, dense.keys)
-            found.append(kept if op is write_ or impl.is_dense else dense)
+            is_kept = op is write_ or impl.is_dense or (op.loop is None and may_overlap(impl))
+            found.append(kept if is_kept else dense)
         return found
 
     def describe(*args: Any) -> Any:
@@ -53,7 +65,11 @@ def _declare(op: Operator) -> Operator:
         copied = list(args)
         for position, impl in zip(written, layouts(args), strict=True):
             blank = empty_strided(impl.shape, impl.strides, dtype=impl.dtype, device=impl.device)
-            copied[position] = blank.copy_(args[position])
+            if op is not write_ and may_overlap(impl):  # the copy's elements must overlap too
+                spanned(blank).copy_(spanned(args[position]))
+            else:
+                blank.copy_(args[position])
+            copied[position] = blank
         op.apply(copied)
         return tuple([copied[at] for at in written]) if written[1:] else copied[written[0]]
 
