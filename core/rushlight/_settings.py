@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rushlight.dispatch import deferral
 from rushlight.dispatch.operator import forget_plans
 
 _PRECISIONS = ("highest", "high", "medium")
@@ -19,6 +20,7 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     if not isinstance(mode, bool):
         raise TypeError(f"use_deterministic_algorithms: expected a bool, got {mode!r}")
     if mode != _chosen.deterministic:
+        deferral.flush()
         _chosen.deterministic = mode
         forget_plans()
     _chosen.warn_only = warn_only
@@ -52,6 +54,7 @@ def set_float32_matmul_precision(precision: str) -> None:
     if precision not in _PRECISIONS:
         raise RuntimeError(f"the precision must be one of {_PRECISIONS}, got {precision!r}")
     if precision != _chosen.precision:
+        deferral.flush()
         _chosen.precision = precision
         forget_plans()
 

@@ -14,7 +14,7 @@ from rushlight.autograd._views import Origin, check_writable, edge_of, rebase
 from rushlight.autograd.anomaly_mode import is_anomaly_enabled, note_origin
 from rushlight.autograd.grad_mode import is_grad_enabled, no_grad
 from rushlight.dispatch.operator import operators
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, settle
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 
@@ -147,6 +147,7 @@ def record(
     for slot, output in enumerate(outputs):
         if not isinstance(output, Tensor):
             continue
+        settle(output)
         is_dirty = _among(output, ctx._dirty)
         if is_dirty:
             check_writable(name, output, recording=True)

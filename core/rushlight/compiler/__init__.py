@@ -60,7 +60,8 @@ def _capturing(function: Callable[..., Any], cache: Cache) -> Any:
             current.capture, local.state = capture, local.state.including(ONLY)
             return function(*args, **kwargs)
         finally:  # the function may have changed other modes for good
-            current.capture, local.state = None, local.state.without(ONLY)
+            current.capture = None
+            local.state = local.state.without(ONLY)
             capture.flush()
 
     return compiled

@@ -81,7 +81,7 @@ class _Custom(Runner):
         from rushlight.fx import GraphModule
 
         self.outputs, self.views = _replay.views_behind(steps, alive)
-        self.varying = sorted(varying)
+        self.steps, self.varying = steps, sorted(varying)
         used = [position for step in steps for position in refs_in(step.args, ScalarRef)]
         self.fixed = [position for position in used if position not in varying]
         graph, self.inputs = captured(steps, scalars, self.outputs, varying)
@@ -96,6 +96,7 @@ class _Custom(Runner):
         return [values[number] for number in self.inputs] + [scalars[at] for at in self.varying]
 
     def __call__(self, values: list[Any], scalars: list[Any]) -> None:
+        _replay.uncount_writes(self.steps, values)
         with using(self.state):
             results = self.function(*self._arguments(values, scalars))
         wanted = [(values[number].shape, values[number].dtype) for number in self.outputs]

@@ -38,6 +38,7 @@ class Leaf:
     def __init__(self, step: Step) -> None:
         self.steps = step.path()
         self.made = [number for each in self.steps for number in each.results]
+        self.scalar_count = sum([len(each.site.scalars) for each in self.steps])
         #: By the values that are alive: each runner, with the bits of the scalars that it fixes.
         self.runners: dict[tuple[int, ...], list[tuple[bytes, _backends.Runner]]] = {}
         self.first_scalars: Sequence[Any] = ()
@@ -98,7 +99,7 @@ class Cache:
         for expected, runner in leaf.runners.get(alive, ()):
             if not runner.fixed or bits(scalars, runner.fixed) == expected:
                 return runner
-        first = leaf.first_scalars = leaf.first_scalars or list(scalars)
+        first = leaf.first_scalars = leaf.first_scalars or scalars[: leaf.scalar_count]
         changed = [at for at in range(len(first)) if bits(first, [at]) != bits(scalars, [at])]
         leaf.varying.update(changed)
 

@@ -53,6 +53,7 @@ class Capture:
     def _begin(self) -> None:
         if self.cache.generation != plans.generation:
             self.cache.clear()
+        self._generation = self.cache.generation
         self.step: Step = self.cache.root
         self._values: list[Any] = []
         self._scalars: list[Any] = []
@@ -70,6 +71,9 @@ class Capture:
         if autograd_watchers:  # hooks on saved tensors, and anomaly mode, must see each operator
             self.flush()
             return NOW
+        if self._generation != plans.generation:  # a setting that the traces depend on has changed
+            self.flush()
+            self._begin()
         key: list[Any] = [site]
         values = self._values
         for tensor in site.tensors(args):
@@ -89,13 +93,13 @@ class Capture:
         if step is None:
             self.flush()
             return NOW
-        self.step = step
         for position in site.scalars:
             self._scalars.append(args[position])
         if step.sole is not None and step.count < _LONGEST:
             result = _new(Pending)
             result._impl, result._capture, result._number = step.sole, self, len(values)
             values.append(result)
+            self.step = step  # last, so that Ctrl-C leaves a segment that can run
             return result
         return self._finish(step, args)
 
@@ -109,7 +113,7 @@ class Capture:
             if type(target := args[position]) is not Pending:
                 self._written.add(id(target._storage))
                 target._counter[0] += 1
-        returned = filled(step.returned, values)
+        self.step, returned = step, filled(step.returned, values)
         if step.count >= _LONGEST or len(self._scalars) >= _LONGEST:
             self.flush()
         return returned
@@ -199,7 +203,7 @@ class Capture:
     def flush(self) -> None:
         """Run the segment, and begin another."""
         with lock:
-            if self._is_flushing or not (self._values or self._trace):
+            if self._is_flushing or not (self._values or self._watched or self._trace):
                 return
             self._is_flushing, outer, current.capture = True, current.capture, None
             hooks, saving.stack = saving.stack, ()  # those of another thread that is flushing
@@ -217,7 +221,7 @@ class Capture:
                 raise
             finally:
                 for storage, kind in self._watched:
-                    del watchers[id(storage)]
+                    watchers.pop(id(storage), None)
                     storage.__class__ = kind
                 self._is_flushing, current.capture, saving.stack = False, outer, hooks
                 self._begin()

@@ -45,6 +45,7 @@ class Pending(Tensor):
 
     __slots__ = ()
     __torch_function__ = overrides.disabled
+    _settled_class = Tensor
 
     # The slots go by other names meanwhile. Two hold the capture, and the tensor's number in it.
     _capture: Any = _SLOTS["_storage"]

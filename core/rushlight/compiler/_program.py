@@ -14,6 +14,7 @@ from rushlight.compiler._codegen import BELOW, Executable
 from rushlight.compiler._steps import Step
 from rushlight.dispatch.keys import AUTOGRAD, PYTHON
 from rushlight.dispatch.state import local, using
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import OutOfMemoryError, device_types
 from rushlight.tensors.tensor import Tensor, allocator, assemble
 
@@ -113,6 +114,7 @@ class _Record:
             node = nodes[region.root] = CompiledFunctionBackward(edges, region.results)
             node.record, node.number = self, number
             node.saved = [held[place] for place in backward.saved]
+            node.impls = [tensor._impl for tensor in node.saved]
             node.versions = [(held[at], held[at]._counter[0]) for at in backward.checked]
             self.nodes[region.root] = weakref.ref(node)
         return nodes
@@ -144,10 +146,11 @@ class _Record:
 class CompiledFunctionBackward(Node):
     """One region of a compiled segment."""
 
-    __slots__ = ("number", "record", "saved", "versions")
+    __slots__ = ("impls", "number", "record", "saved", "versions")
     number: int
     record: _Record | None
     saved: list[Tensor]
+    impls: list[TensorImpl]  # which they had, and which the graph counts on
     versions: list[tuple[Tensor, int]]
 
     def _apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
@@ -173,14 +176,21 @@ class CompiledFunctionBackward(Node):
                     gradient if gradient._impl is impl else _codegen.laid_out(gradient, impl)
                 )
             code = record.program.backward(self.number, tuple(map(bool, needs)))
-            return code.run(record.scalars, *self.saved, *given)
+            return code.run(record.scalars, *self._unpacked(), *given)
+
+    def _unpacked(self) -> list[Tensor]:
+        """What is saved. An input may have been given other ``data``, which changes no version."""
+        return [
+            tensor if tensor._impl is impl else _as_saved(tensor, impl)
+            for tensor, impl in zip(self.saved, self.impls, strict=True)
+        ]
 
     def _apply_eagerly(self, record: _Record, gradients: Gradients) -> Sequence[Tensor | None]:
         """The formulas themselves, which autograd and the other layers can follow."""
         program, nodes = record.program, record.eager_nodes()
         region = program.joint.backwards[self.number].region
         with using(BELOW):
-            true = program.restoring(self.number).run(record.scalars, *self.saved)
+            true = program.restoring(self.number).run(record.scalars, *self._unpacked())
         for tensor, value in zip(region.kept(nodes), true, strict=True):
             if value is not None:
                 tensor._storage, tensor._offset = value._storage, value._offset
@@ -189,6 +199,16 @@ class CompiledFunctionBackward(Node):
     def _release(self) -> None:
         if self.record is not None and self.record.program.joint.backwards[self.number].frees:
             self.record, self.saved, self.versions = None, [], []
+
+
+def _as_saved(tensor: Tensor, impl: TensorImpl) -> Tensor:
+    now, impl = tensor._impl, untracked(impl)
+    if (now.shape, now.device) != (impl.shape, impl.device):
+        raise RuntimeError(
+            f"a tensor {impl} on {impl.device} that a compiled function saved for backward has "
+            f"since been given the data {now} on {now.device}"
+        )
+    return _codegen.laid_out(tensor.to(impl.dtype), impl)
 
 
 def _is_special(gradient: Tensor | None) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rushlight.autograd._inference import UNVERSIONED
 from rushlight.compiler._pending import Pending
 from rushlight.compiler._steps import Step, filled, refs_in
 from rushlight.dispatch.operator import tensors_in
@@ -34,8 +35,18 @@ def run_steps(steps: Iterable[Step], values: list[Any], scalars: Sequence[Any]) 
         local.state = outer
 
 
+def uncount_writes(steps: Iterable[Step], values: Sequence[Any]) -> None:
+    """Take back the versions that recording gave the inputs, since the calls will count again."""
+    for step in steps:
+        for position in step.site.op.schema.written:
+            target = values[step.args[position].number]
+            if type(target) is not Pending and target._counter is not UNVERSIONED:
+                target._counter[0] -= 1
+
+
 def replay(steps: Sequence[Step], values: list[Any], scalars: Sequence[Any]) -> None:
     """Run all the steps, dropping each value after its last use. An error names the user's line."""
+    uncount_writes(steps, values)
     last = {number: step for step in steps for number in refs_in(step.args)}
     for step in steps:
         try:

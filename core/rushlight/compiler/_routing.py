@@ -74,7 +74,11 @@ def _deferring(op: Operator, args: tuple[Any, ...]) -> Plan:
             local.state = local.state.without(ONLY)  # so that later calls do not come this way
             return result
         with lock:
-            result = capture.record(site, args)
+            try:
+                result = capture.record(site, args)
+            except BaseException:  # such as Ctrl-C: nothing may follow a call that is half recorded
+                capture.flush()
+                raise
         return now(*args) if result is NOW else result
 
     if op.schema.returns_view:  # that of a real tensor costs nothing, and is another input

@@ -12,7 +12,7 @@ from rushlight.ops.subclasses import _make_wrapper_subclass
 from rushlight.tensors import devices, dtypes
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.strides import Shape
-from rushlight.tensors.tensor import Tensor, method
+from rushlight.tensors.tensor import Tensor, method, settle
 
 
 def _rebuild_v1(
@@ -70,6 +70,7 @@ def own_slots(tensor: Tensor) -> dict[str, Any]:
 @method
 def __reduce_ex__(self: Tensor, protocol: int) -> Any:
     """The whole storage is written. The history and ``grad`` are not."""
+    settle(self)  # the storage's class says how it is sent to another process
     state = (attributes(self), own) if (own := own_slots(self)) else attributes(self) or None
     if is_wrapper(self):
         return _rebuild_wrapper_v1, _parts(self, self.device), state

@@ -13,9 +13,10 @@ from rushlight.ops._declare import function
 from rushlight.ops._forms import write_out
 from rushlight.ops.creation import arange, as_tensor, empty, set_default_dtype, tensor, widest_float
 from rushlight.ops.storages import over
+from rushlight.ops.subclasses import recast
 from rushlight.tensors import devices, dtypes, host, strides
 from rushlight.tensors.storage import Storage
-from rushlight.tensors.tensor import Tensor, assemble, extend, method
+from rushlight.tensors.tensor import Tensor, extend, method
 
 #: So that a tracer sees the tensors and the sizes among the data.
 _public_tensor = overridable(tensor)
@@ -187,9 +188,7 @@ def _construct_instance(cls: type[Tensor], *args: Any, device: Any = None) -> Te
     else:
         where = _TensorType.default_place if device is None else device
         made = construct(args, dtypes.get_default_dtype(), where)
-    result = assemble(made._impl, made._storage, made._offset, made._counter, cls)
-    result._edge, result._view = made._edge, made._view
-    return result
+    return recast(made, cls._settled_class or cls)
 
 
 extend("__new__", staticmethod(_construct_instance))

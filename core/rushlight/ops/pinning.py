@@ -9,7 +9,7 @@ from rushlight.tensors.devices import CPU
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
 from rushlight.tensors.storage import BorrowedStorage, borrow
-from rushlight.tensors.tensor import Tensor, assemble, method
+from rushlight.tensors.tensor import Tensor, assemble, method, settle
 
 
 class _PinnedStorage(BorrowedStorage):
@@ -26,6 +26,7 @@ def pinned_like(like: Tensor, device_type: str) -> Tensor:
 @method
 def is_pinned(self: Tensor) -> bool:
     """Whether the memory came from ``pin_memory``."""
+    settle(self)  # meanwhile the storage is of another class
     return isinstance(self._storage, _PinnedStorage)
 
 

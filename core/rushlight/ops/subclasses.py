@@ -27,25 +27,32 @@ _NOT_INTERCEPTED = frozenset(
 _NOT_INTERCEPTED |= {"__iter__"}  # it calls unbind, whose results can be given the class
 
 
-def _check_subclass(name: str, cls: Any) -> None:
+def _subclass(name: str, cls: Any) -> type[Tensor]:
     if not (isinstance(cls, type) and issubclass(cls, Tensor)):
         raise TypeError(f"{name}: expected a subclass of Tensor, got {cls!r}")
+    return cls._settled_class or cls
+
+
+def recast(tensor: Tensor, cls: type[Tensor]) -> Tensor:
+    """What takes the place of a new tensor, with its history, as an instance of ``cls``."""
+    storage = tensor._storage  # first, since a deferred tensor gets its history only now
+    result = assemble(tensor._impl, storage, tensor._offset, tensor._counter, cls)
+    result._edge, result._view = tensor._edge, tensor._view
+    return result
 
 
 @method
 def as_subclass(self: Tensor, cls: type[Tensor]) -> Tensor:
     """A view of this tensor, with its history, as an instance of ``cls``."""
-    _check_subclass("as_subclass", cls)
+    cls = _subclass("as_subclass", cls)
     with overrides.suspended():
         view = views.alias(self)
-    result = assemble(view._impl, view._storage, view._offset, view._counter, cls)
-    result._edge, result._view = view._edge, view._view
-    return result
+    return recast(view, cls)
 
 
 def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
     """A leaf of class ``cls`` over the memory of ``data``."""
-    _check_subclass("_make_subclass", cls)
+    cls = _subclass("_make_subclass", cls)
     leaf = detached(data)
     with overrides.suspended():
         made = assemble(leaf._impl, leaf._storage, leaf._offset, leaf._counter, cls)
@@ -70,7 +77,7 @@ def _make_wrapper_subclass(
     requires_grad: bool = False,
 ) -> Tensor:
     """An instance with a description and no memory, for a class with ``__torch_dispatch__``."""
-    _check_subclass("_make_wrapper_subclass", cls)
+    cls = _subclass("_make_wrapper_subclass", cls)
     if not modes.overrides_dispatch(cls):
         raise TypeError(f"_make_wrapper_subclass: {cls.__name__} must define __torch_dispatch__")
     shape, where = tuple(size), resolve(devices.device(device or devices.CPU))

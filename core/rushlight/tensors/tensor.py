@@ -35,6 +35,8 @@ class Tensor(Methods):
     __array_priority__ = 1000
 
     _class_keys: ClassVar[frozenset[Any]] = frozenset()  # those that a subclass's protocols need
+    #: For a class that tensors only pass through, the one that ``type(x)(...)`` must make.
+    _settled_class: ClassVar[type[Tensor] | None] = None
     _impl: TensorImpl
     _storage: Any  # a Storage; or what a wrapper wraps, or a traced tensor's node
     _offset: int  # in elements

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, settle
 
 
 def _slots(tensor: Tensor) -> dict[str, Any]:
@@ -14,6 +14,8 @@ def _slots(tensor: Tensor) -> dict[str, Any]:
 
 def swap_tensors(t1: Tensor, t2: Tensor) -> None:
     """Exchange two leaves' data, gradients, classes and attributes. Each keeps its identity."""
+    settle(t1)
+    settle(t2)
     if not (t1.is_leaf and t2.is_leaf):
         raise RuntimeError("swap_tensors: a tensor has a history; detach() it first")
     if t1.is_inference() != t2.is_inference():
