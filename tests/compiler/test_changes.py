@@ -1,5 +1,6 @@
 """What changes a tensor, a setting or the flow of control finds deferred work in order."""
 
+import io
 import sys
 
 import pytest
@@ -86,6 +87,11 @@ def made_from_a_results_class(wrap, leaf):
     return wrap(function)(rl.ones(2))
 
 
+def saved_to_a_file(wrap, leaf):
+    wrap(lambda file: rl.save(leaf * 2, file))(file := io.BytesIO())
+    return rl.load(io.BytesIO(file.getvalue()))
+
+
 def indexed_in_two_dimensions(wrap, leaf):
     def function(x):
         y = x * 1
@@ -102,7 +108,7 @@ def indexed_in_two_dimensions(wrap, leaf):
     [
         *(swapped, another_default_dtype, marked_dirty, read_before_it_has_a_history),
         *(other_data_before_backward, made_a_subclass, made_from_a_results_class),
-        indexed_in_two_dimensions,
+        *(saved_to_a_file, indexed_in_two_dimensions),
     ],
 )
 def test_compiled_and_eager_agree(case):

@@ -19,7 +19,7 @@ from rushlight.serialization import _names
 from rushlight.storage import _TYPES, TypedStorage
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.storage import Storage
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, settle
 
 #: The storages in the order of their keys, each with its key and the dtype that it is saved as.
 Records = dict[Storage, tuple[str, dtypes.dtype]]
@@ -85,6 +85,8 @@ class _Saving:
         return "storage", _TYPES[dtype], key, str(storage.device), count, *self._id_suffix
 
     def reducer_override(self, obj: Any) -> Any:
+        if issubclass(type(obj), Tensor):
+            settle(obj)  # a deferred tensor is of a private class until then
         kind: Any = type(obj)
         if issubclass(kind, Tensor) and kind.__reduce_ex__ is vars(Tensor)["__reduce_ex__"]:
             return self._reduce_tensor(obj)
