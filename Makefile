@@ -13,7 +13,8 @@ BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
 
 BENCHMARKS := $(filter-out %/calls.py %/chart.py %/gpu.py %/speed.py %/workloads.py,$(wildcard benchmarks/*.py))
 
-.PHONY: demo test test-variants test-cuda test-gpu parity bench lint format generate wheels clean
+.PHONY: demo test test-variants test-distributed test-cuda test-gpu parity bench \
+	lint format generate wheels clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/train_gpt.py
@@ -25,6 +26,10 @@ test-variants: $(VENV)/.test
 	$(PYTEST) --no-plans $(COMPUTING) -k 'not meta-'
 	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) tests/backends/cpu_llvm tests/loops tests/ops \
 		-k '(cpu_llvm or loops or cpu-prims) and not every_target and not other_vector'
+
+# Real MPI ranks, over loopback alone. The jobs run one at a time, since each takes every core.
+test-distributed: $(VENV)/.test $(VENV)/.distributed
+	$(BIN)/python -m pytest -q tests/ranks
 
 # The CUDA device with no GPU: emulated by g++, and compiled by NVRTC.
 test-cuda: $(VENV)/cuda/.installed
@@ -69,12 +74,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # A stamp for each extra of the core.
-$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.parity $(VENV)/.bench: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.parity $(VENV)/.bench $(VENV)/.distributed: $(VENV)/.%: $(PROJECTS) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[$*]' $(BACKENDS)
 	touch $@
 
 # An environment apart, since an accelerator changes what the other tests see.
 $(VENV)/cuda/.installed: $(PROJECTS)
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet pytest -e . -e backends/cpu_llvm -e 'backends/cuda_cupy[cuda13]'
+	$(@D)/bin/python -m pip install --quiet pytest -e . -e backends/cpu_llvm -e 'backends/cuda_cupy[cuda13,nccl13]'
 	touch $@

@@ -5,7 +5,7 @@ import math as _math
 import typing as _typing
 
 import rushlight.dispatch.plugins  # installs the loader of devices
-from rushlight import autograd, random, return_types
+from rushlight import _ranks, autograd, random, return_types
 from rushlight._threads import get_num_threads, set_num_threads
 from rushlight.autograd import (
     enable_grad,
@@ -101,6 +101,7 @@ if _typing.TYPE_CHECKING:
         compiler,
         cpu,
         cuda,
+        distributed,
         distributions,
         export,
         func,
@@ -139,7 +140,7 @@ _SUBMODULES = (
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
-    *("export", "fx", "profiler", "utils", "_VF"),
+    *("export", "fx", "profiler", "utils", "_VF", "distributed"),
 )
 _LENDERS = {
     "_C": "SymBool SymFloat SymInt sym_float sym_int sym_max sym_min sym_not",

@@ -26,11 +26,11 @@ def test_an_absent_feature_can_be_named_but_not_used():
         pass
 
     assert not isinstance(rushlight.ones(1), rushlight._subclasses.FakeTensor)
-    assert not rushlight.distributed.is_available() and not rushlight.jit.is_tracing()
+    assert not rushlight.distributed.is_initialized() and not rushlight.jit.is_tracing()
     with pytest.raises(NotImplementedError, match="Mine is not available"):
         Mine()
-    with pytest.raises(NotImplementedError, match="no distributed training"):
-        rushlight.distributed.init_process_group("gloo")
+    with pytest.raises(NotImplementedError, match="only data-parallel training"):
+        rushlight.distributed.fsdp.fully_shard(None)
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("rushlight.absent")
 

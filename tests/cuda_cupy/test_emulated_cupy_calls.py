@@ -11,8 +11,9 @@ import types
 
 import cupy
 import pytest
+from cupy.cuda import nccl
 
-from rushlight_cuda_cupy import matmul
+from rushlight_cuda_cupy import collectives, matmul
 from rushlight_cuda_cupy.renderer import schedule
 
 from .emulator import driver as emulated
@@ -94,6 +95,7 @@ class StandIn:
 @pytest.fixture
 def calls(real_driver):
     real_driver.cupy = StandIn(cupy, calls := {})
+    real_driver._nccl = lambda: StandIn(nccl, calls)
     return calls
 
 
@@ -127,6 +129,14 @@ def test_every_function_calls_cupy_as_it_is_declared(real_driver, calls):
         "options": ("-O3",),
         "cubin": b"",
         "name": "kernel",
+        "communicator": real_driver.join_clique(b"clique", 1, 4),
+        "clique": b"clique",
+        "rank": 1,
+        "size": 4,
+        "count": 1 << 32,
+        "kind": 7,
+        "op": 2,
+        "root": 3,
     }
     for name, function in functions(real_driver).items():
         given = arguments | ({"source": ""} if name == "compile_cubin" else {})
@@ -136,6 +146,15 @@ def test_every_function_calls_cupy_as_it_is_declared(real_driver, calls):
     assert calls["memcpyAsync"] == copy | {"kind": cupy.cuda.runtime.memcpyDefault}
     assert calls["Stream"] == {"non_blocking": True, "priority": -1}
     assert calls["Event"] == {"disable_timing": False}
+    assert calls["NcclCommunicator"] == {"ndev": 4, "commId": b"clique", "rank": 1}
+    sent = {
+        name: list(calls[name].values())[1:] for name in ("allReduce", "broadcast", "allGather")
+    }
+    assert sent == {
+        "allReduce": [ADDRESS, ADDRESS, 1 << 32, 7, 2, ADDRESS],
+        "broadcast": [ADDRESS, ADDRESS, 1 << 33, nccl.NCCL_UINT8, 3, ADDRESS],
+        "allGather": [ADDRESS + 1, ADDRESS, 1 << 33, nccl.NCCL_UINT8, ADDRESS],
+    }
 
 
 @pytest.mark.parametrize(("batch", "name"), [(1, "gemmEx"), (7, "gemmStridedBatchedEx")])
@@ -159,6 +178,18 @@ def test_the_numbers_of_the_types_are_cupys():
     assert data == {dtype: getattr(runtime, f"CUDA_R_{name}") for dtype, name in names.items()}
     compute = [getattr(cublas, f"CUBLAS_COMPUTE_{x}") for x in ("32F", "64F", "32F_FAST_TF32")]
     assert compute == [matmul._IN_FLOAT32, matmul._IN_FLOAT64, matmul._IN_TF32]
+
+
+def test_the_numbers_of_nccls_types_and_operators_are_cupys():
+    ours = {str(x).removeprefix("torch."): number for x, number in collectives._DATA_TYPES.items()}
+    ours |= collectives._OPERATORS
+    assert ours == {name: getattr(nccl, f"NCCL_{name.upper()}") for name in ours}
+
+
+def test_a_missing_nccl_says_what_to_install(real_driver, monkeypatch):
+    monkeypatch.setattr(nccl, "available", False)
+    with pytest.raises(RuntimeError, match="extra nccl12 or nccl13"):
+        real_driver.new_clique()
 
 
 def test_python_numbers_pass_as_64_bits():

@@ -56,6 +56,7 @@ def test_the_tutorial_works_step_by_step(run_session, tmp_path):
 def test_the_reference_names_all_of_the_interface_and_every_primitive():
     text = (ROOT / "docs" / "plugin-reference.md").read_text()
     classes = plugin.Runtime, plugin.Registry, plugin.Renderer, plugin.Stream, plugin.Event
+    classes += (plugin.Collectives,)
     members = [name for kind in classes for name in vars(kind) if name[0] != "_"]
     primitives = [op.name for op in operators.values() if op.schema.namespace == "prims"]
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", text))))

@@ -227,6 +227,6 @@ def test_scatter_and_gather_keep_containers_and_carry_gradients(reference_device
         nn.parallel.gather([[x], [x, x]], "cpu")
 
 
-def test_distributed_data_parallel_says_that_it_cannot_be_built():
-    with pytest.raises(NotImplementedError, match="one process"):
+def test_distributed_data_parallel_needs_a_process_group():
+    with pytest.raises(ValueError, match="call init_process_group first"):
         nn.parallel.DistributedDataParallel(nn.Linear(1, 1), device_ids=[0])

@@ -13,12 +13,24 @@ _QUOTA_FILES = {"cgroup2": ["cpu.max"], "cgroup": ["cpu.cfs_quota_us", "cpu.cfs_
 
 
 def default_thread_count() -> int:
-    """``OMP_NUM_THREADS``, or else the cores that the affinity mask and the cgroup quota allow."""
+    """``OMP_NUM_THREADS``, or else the cores that the affinity mask and the cgroup quota allow.
+
+    One of several ranks on a host takes its share of those.
+    """
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return int(asked)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return math.ceil(min(cores or 1, quota()))
+    cores, limit, ranks = _cores_of(0), quota(), os.environ.get("LOCAL_WORLD_SIZE", "")
+    if ranks.isdecimal() and int(ranks) > 1:
+        # A launcher that binds each rank to its share has them all itself.
+        limit = max(min(max(cores, _cores_of(os.getppid())), limit) // int(ranks), 1)
+    return math.ceil(min(cores, limit))
+
+
+def _cores_of(process: int) -> int:
+    with contextlib.suppress(AttributeError, OSError):  # not Linux
+        return len(os.sched_getaffinity(process))
+    return os.cpu_count() or 1
 
 
 def quota(process: Path = Path("/proc/self")) -> float:

@@ -18,6 +18,7 @@ _NO_DRIVER, _NO_DEVICE = 35, 100  # cudaError_t
 _ANY_DIRECTION = 4  # cudaMemcpyDefault: unified addressing tells where each end is
 _NO_HALF_SUMS = 16  # CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
 _ANY_ALGORITHM = -1  # CUBLAS_GEMM_DEFAULT
+_NCCL_BYTE = 1  # ncclUint8
 
 # Devices
 
@@ -221,3 +222,46 @@ def gemm(
         cublas.gemmStridedBatchedEx(
             *common, ctypes.addressof(beta), *result, batch, compute, _ANY_ALGORITHM
         )
+
+
+# NCCL
+
+
+def _nccl() -> Any:
+    from cupy.cuda import nccl  # it loads the library
+
+    if not nccl.available:
+        raise RuntimeError(
+            "the NCCL library is missing: install rushlight-cuda-cupy with the extra nccl12 or "
+            'nccl13, or ask for the backend "mpi", which goes through host memory'
+        )
+    return nccl
+
+
+def new_clique() -> bytes:
+    """The name under which some ranks find each other."""
+    return _nccl().get_unique_id()  # type: ignore[no-any-return]
+
+
+def join_clique(clique: bytes, rank: int, size: int) -> Any:
+    """A communicator, once all the ranks have joined."""
+    return _nccl().NcclCommunicator(size, clique, rank)
+
+
+def leave_clique(communicator: Any) -> None:
+    communicator.destroy()
+
+
+def all_reduce(
+    communicator: Any, address: int, count: int, kind: int, op: int, stream: Any
+) -> None:
+    communicator.allReduce(address, address, count, kind, op, stream.ptr)
+
+
+def broadcast(communicator: Any, address: int, nbytes: int, root: int, stream: Any) -> None:
+    communicator.broadcast(address, address, nbytes, _NCCL_BYTE, root, stream.ptr)
+
+
+def all_gather(communicator: Any, target: int, source: int, nbytes: int, stream: Any) -> None:
+    """``nbytes`` is the size of one rank's part."""
+    communicator.allGather(source, target, nbytes, _NCCL_BYTE, stream.ptr)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from rushlight import plugin
 from rushlight_cuda_cupy import devices, driver, failures, memory, streams
+from rushlight_cuda_cupy.collectives import NcclCollectives
 from rushlight_cuda_cupy.memory import Buffer
 
 _STAGED_BYTES = 1 << 16  # up to here the driver takes a copy of an upload, without waiting
@@ -63,6 +64,11 @@ class CudaRuntime(plugin.Runtime):
         devices.on(index, driver.synchronize)()
         self._release_copied()
         failures.raise_any()
+
+    def collectives(
+        self, index: int, rank: int, size: int, share: Callable[[Any], Any]
+    ) -> plugin.Collectives:
+        return NcclCollectives(index, rank, size, share)
 
     # Memory
 

@@ -179,10 +179,10 @@ class _Pass:
     All that can send a node a gradient are younger than it, so no dependencies need counting.
     """
 
-    __slots__ = ("callbacks", "heap", "is_partial", "last_senders", "pending", "roots")
+    __slots__ = ("callbacks", "heap", "is_partial", "last_senders", "outer", "pending", "roots")
 
     def __init__(self, roots: list[tuple[Edge, Tensor]], is_partial: bool) -> None:
-        self.roots, self.is_partial = roots, is_partial
+        self.roots, self.is_partial, self.outer = roots, is_partial, current.running
         self.heap: list[tuple[Any, ...]] = []  # a rank, and last the node
         self.pending: dict[Node, Gradients] = {}
         self.callbacks: list[Callable[[], object]] = []
@@ -256,6 +256,15 @@ def queue_callback(callback: Callable[[], object]) -> None:
     if current.running is None:
         raise RuntimeError("queue_callback: it can be called only during a backward pass")
     current.running.callbacks.append(callback)
+
+
+def outermost_pass() -> _Pass:
+    """The pass that is running in this thread, or the one that it is nested in."""
+    found = current.running
+    assert found is not None
+    while found.outer is not None:
+        found = found.outer
+    return found
 
 
 def conform(gradient: Tensor, want: TensorImpl) -> Tensor:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from rushlight import _ranks
 from rushlight.tensors import dtypes
 from rushlight.version import __version__
 
@@ -22,12 +24,19 @@ def _dtypes(text: str) -> list[dtypes.dtype]:
     return [known[name] for name in text.split(",")]
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a positive number, got {text!r}")
+    return int(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("rushlight", description="Run programs, and check devices.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser("run", help="run a PyTorch program, with torch meaning rushlight")
     run.add_argument("-m", dest="is_module", action="store_true", help="PROGRAM is a module's name")
+    run.add_argument("--nproc", type=_count, metavar="N", help="run N ranks of it, through mpiexec")
     run.add_argument("program", metavar="PROGRAM [ARGUMENT ...]", nargs=argparse.PARSER)
     commands.add_parser("devices", help="list the installed device plugins, and whether they work")
     new = commands.add_parser("new-device", help="write a working device into rushlight-NAME/")
@@ -41,12 +50,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _run_program(options: argparse.Namespace) -> int:
+    from rushlight.cli._run import run
+
+    # argparse leaves in a "--" that ends our own options.
+    words = options.program[options.program[0] == "--" :]
+    if options.nproc is None and int(_ranks.placement(os.environ).get("WORLD_SIZE", 1)) == 1:
+        return run(words, options.is_module)
+    from rushlight.cli._launch import as_rank, launch
+
+    if options.nproc:
+        launch(options.nproc, words, options.is_module)
+    return as_rank(lambda: run(words, options.is_module))
+
+
 def _run(options: argparse.Namespace) -> int:
     if options.command == "run":
-        from rushlight.cli._run import run
-
-        words = options.program  # in which argparse leaves a "--" that ends our own options
-        return run(words[words[0] == "--" :], options.is_module)
+        return _run_program(options)
     if options.command == "devices":
         from rushlight.cli._devices import list_devices
 

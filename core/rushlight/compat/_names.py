@@ -11,13 +11,15 @@ from typing import Any, NoReturn
 
 from rushlight import compiler
 from rushlight.accelerator._namespace import members as device_members
+from rushlight.compat import _placements
 from rushlight.compiler._module import OptimizedModule
 from rushlight.tensors.tensor import Tensor
 
 _COMPLEX = "there are no complex tensors"
-_DISTRIBUTED = "there is no distributed training"
+_DISTRIBUTED = "only data-parallel training is supported"
 _FACTORIZATIONS = "there are no matrix factorizations"
 _GRAPHS = "it is a part of PyTorch's own tracers"
+_HOOKS = "there are no communication hooks"
 _ONNX = "there is no ONNX export"
 _QUANTIZED = "there are no quantized tensors"
 _FLEX = "use scaled_dot_product_attention"
@@ -62,9 +64,13 @@ def _distributed(names: str) -> dict[str, Any]:
     return _refused(_DISTRIBUTED, names)
 
 
-_PLACEMENTS = _distributed("Partial Placement Replicate Shard _StridedShard")
+_PLACEMENTS = {name: getattr(_placements, name) for name in _placements.__all__}
+_FSDP = _distributed(
+    "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard"
+)
 _MESH = _distributed("DeviceMesh init_device_mesh")
-_REDUCTIONS = "AVG BAND BOR BXOR MAX MIN PRODUCT SUM"
+#: The members of ``distributed`` itself that are refused.
+DISTRIBUTED = _MESH | _refused("mpiexec introduces the ranks", "FileStore Store TCPStore")
 
 MODULES: dict[str, dict[str, Any]] = {
     "_custom_ops": _refused(_GRAPHS, "get_ctx"),
@@ -96,23 +102,22 @@ MODULES: dict[str, dict[str, Any]] = {
     "backends.mps": _answering(False, "is_available is_built is_macos_or_newer"),
     "backends.openmp": _answering(False, "is_available"),
     "cuda.graphs": _refused("there are no CUDA graphs", "CUDAGraph graph"),
-    "distributed": {
-        **_answering(False, "is_available is_initialized is_torchelastic_launched"),
-        **_answering(False, "is_gloo_available is_mpi_available is_nccl_available"),
-        **_distributed("ProcessGroup init_process_group destroy_process_group new_group"),
-        **_distributed("get_backend get_process_group_ranks get_rank get_world_size barrier"),
-        **_distributed("all_gather all_gather_into_tensor all_gather_object all_reduce"),
-        **_distributed("all_to_all_single reduce_scatter_tensor"),
-        **_distributed("broadcast broadcast_object_list gather recv reduce scatter send"),
-        "ReduceOp": type("ReduceOp", (), {name: name for name in _REDUCTIONS.split()}),
-    },
     "distributed._composable": {},
     "distributed._composable.fsdp": _distributed("fully_shard"),
     "distributed._functional_collectives": _distributed("all_to_all_single_autograd wait_tensor"),
-    "distributed.device_mesh": _MESH,
-    "distributed.fsdp": _distributed(
-        "CPUOffloadPolicy FSDPModule FullyShardedDataParallel MixedPrecisionPolicy fully_shard"
+    "distributed.algorithms": {},
+    "distributed.algorithms.ddp_comm_hooks": {},
+    "distributed.algorithms.ddp_comm_hooks.default_hooks": _refused(
+        _HOOKS, "bf16_compress_hook bf16_compress_wrapper fp16_compress_hook fp16_compress_wrapper"
     ),
+    "distributed.algorithms.ddp_comm_hooks.powerSGD_hook": _refused(
+        _HOOKS, "PowerSGDState batched_powerSGD_hook powerSGD_hook"
+    ),
+    "distributed.algorithms.join": _distributed("Join Joinable JoinHook"),
+    "distributed.device_mesh": _MESH,
+    "distributed.distributed_c10d": _answering(False, "is_ucc_available is_xccl_available"),
+    "distributed.fsdp": _FSDP,
+    "distributed.fsdp.fully_sharded_data_parallel": _FSDP,
     "distributed.tensor": {**_PLACEMENTS, **_MESH, **_distributed("DTensor distribute_tensor")},
     "distributed.tensor._utils": _distributed("compute_local_shape_and_global_offset"),
     "distributed.tensor.placement_types": _PLACEMENTS,

@@ -19,6 +19,7 @@ from rushlight.loops.ir import EFFECTS, Array, Geometry, Kernel, Sweep, Value
 from rushlight.loops.renderer import Launch, Pending, Renderer
 from rushlight.plugin._cache import DiskCache
 from rushlight.tensors import dtypes
+from rushlight.tensors.collectives import Collectives
 from rushlight.tensors.runtime import Runtime
 from rushlight.tensors.streams import Event, Stream
 from rushlight.tensors.strides import Shape, broadcast_strides, dense_strides
@@ -28,6 +29,7 @@ __all__ = [
     "API_VERSION",
     "EFFECTS",
     "Array",
+    "Collectives",
     "DeviceInfo",
     "DeviceUnavailableError",
     "DiskCache",

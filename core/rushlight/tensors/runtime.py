@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rushlight.tensors.collectives import Collectives
 from rushlight.tensors.devices import device
 from rushlight.tensors.dtypes import dtype
 from rushlight.tensors.streams import Event, Stream
@@ -95,6 +96,15 @@ class Runtime(abc.ABC):
     def stream(self, index: int, priority: int | None) -> Stream:
         """A new stream on that device; or its default one, if the priority is None."""
         return _Synchronizing(self, index)
+
+    def collectives(
+        self, index: int, rank: int, size: int, share: Callable[[Any], Any]
+    ) -> Collectives | None:
+        """The device's own, for one of a group's ranks; or None, to go through host memory.
+
+        All the ranks call this together. ``share(value)`` gives each the value of rank 0.
+        """
+        return None
 
     def memory_stats(self, index: int) -> dict[str, int]:
         """Those that it counts of "{allocated,reserved}_bytes.all.{current,peak}"."""

@@ -2,6 +2,7 @@
 
 import collections
 import ctypes
+import functools
 import itertools
 import threading
 import time
@@ -235,3 +236,59 @@ def gemm(transposed, sizes, batch, types, alpha, a, b, beta, c):
             result[...] = product + kept * result.astype(wide) if kept else product
 
     current_stream().add(run)
+
+
+# NCCL. The ranks are threads.
+
+_NCCL_TYPES = {0: "i1", 1: "u1", 2: "i4", 4: "i8", 6: "f2", 7: "f4", 8: "f8", 9: ml_dtypes.bfloat16}
+_NCCL_OPERATORS = (np.add, np.multiply, np.fmax, np.fmin)
+_cliques = {}
+
+
+class _Communicator:
+    def __init__(self, clique, rank, size):
+        self.rank, self.size, self.device = rank, size, _thread.device
+        self.meeting, self.arrays = _cliques.setdefault(
+            clique, (threading.Barrier(size, timeout=60), [None] * size)
+        )
+
+    def array(self, address, count, dtype="u1"):
+        nbytes = count * np.dtype(dtype).itemsize
+        if not memory.place_of(address, nbytes) == self.device == _thread.device:
+            raise Fault("NCCL is given memory that is not on its communicator's device")
+        return np.frombuffer((ctypes.c_char * nbytes).from_address(address), dtype)
+
+    def exchange(self, source, target, combine, stream):
+        """It reads at once, so it sees nothing of what is still queued, and writes in its turn."""
+        self.arrays[self.rank] = source.copy()
+        self.meeting.wait()
+        result = combine(self.arrays)
+        self.meeting.wait()
+        _on_its_device(stream).add(lambda: np.copyto(target, result))
+
+
+def new_clique():
+    return b"%d" % next(_handles)
+
+
+def join_clique(clique, rank, size):
+    return _Communicator(clique, rank, size)
+
+
+def leave_clique(communicator):
+    communicator.device = None
+
+
+def all_reduce(communicator, address, count, kind, op, stream):
+    array = communicator.array(address, count, _NCCL_TYPES[kind])
+    communicator.exchange(array, array, lambda x: functools.reduce(_NCCL_OPERATORS[op], x), stream)
+
+
+def broadcast(communicator, address, nbytes, root, stream):
+    array = communicator.array(address, nbytes)
+    communicator.exchange(array, array, lambda arrays: arrays[root], stream)
+
+
+def all_gather(communicator, target, source, nbytes, stream):
+    result = communicator.array(target, nbytes * communicator.size)
+    communicator.exchange(communicator.array(source, nbytes), result, np.concatenate, stream)

@@ -172,7 +172,7 @@ def test_memory_is_pinned_only_with_an_accelerator(monkeypatch):
         (ValueError, "negative", lambda: data.random_split("abc", [4, -1])),
         (ValueError, "dataset's length", lambda: DataLoader([], shuffle=True)),
         (ValueError, "no rank 2", lambda: data.DistributedSampler("abc", 2, 2)),
-        (RuntimeError, "give num_replicas", lambda: data.DistributedSampler("abc")),
+        ((RuntimeError, ValueError), "give num_replicas", lambda: data.DistributedSampler("abc")),
         (ValueError, "batch_size must be", lambda: DataLoader("abc", 0)),
         (ValueError, "shuffle cannot", lambda: DataLoader(Stream(1), shuffle=True)),
         (ValueError, "shuffle cannot", lambda: DataLoader("abc", shuffle=True, sampler=[0])),

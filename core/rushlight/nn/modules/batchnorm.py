@@ -125,8 +125,13 @@ class _BatchNorm(_NormBase):
             if momentum is None:
                 momentum = 1 / int(self.num_batches_tracked)
         from_batch = self.training or (mean is None and var is None)
+        return self._normalize(input, mean, var, from_batch, momentum or 0.0)
+
+    def _normalize(
+        self, input: Tensor, mean: Any, var: Any, from_batch: bool, momentum: float
+    ) -> Tensor:
         return F.batch_norm(
-            input, mean, var, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+            input, mean, var, self.weight, self.bias, from_batch, momentum, self.eps
         )
 
 
@@ -149,7 +154,10 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch normalization for any number of dimensions. The batch is that of this one process."""
+    """Batch normalization for any number of dimensions. In training, over every rank's batch.
+
+    Those may differ in size. With no process group, the batch is that of this one process.
+    """
 
     def __init__(
         self,
@@ -174,6 +182,16 @@ class SyncBatchNorm(_BatchNorm):
             raise ValueError(
                 f"SyncBatchNorm: expected a batch and channels, got shape {tuple(input.shape)}"
             )
+
+    def _normalize(
+        self, input: Tensor, mean: Any, var: Any, from_batch: bool, momentum: float
+    ) -> Tensor:
+        distributed, group = rushlight.distributed, self.process_group
+        if self.training and distributed.is_initialized() and distributed.get_world_size(group) > 1:
+            from rushlight.distributed._batch_norm import batch_norm
+
+            return batch_norm(input, mean, var, self.weight, self.bias, momentum, self.eps, group)
+        return super()._normalize(input, mean, var, from_batch, momentum)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

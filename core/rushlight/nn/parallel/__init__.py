@@ -1,4 +1,4 @@
-"""The wrappers that spread a model over devices. A model runs on one device here."""
+"""The wrappers that spread a model over devices. In one process, it runs on one device."""
 
 from rushlight.nn.parallel.data_parallel import DataParallel, data_parallel
 from rushlight.nn.parallel.distributed import DistributedDataParallel

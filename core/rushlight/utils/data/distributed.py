@@ -17,9 +17,9 @@ _T_co = TypeVar("_T_co", covariant=True)
 
 def _process_group() -> Any:
     distributed = importlib.import_module("rushlight.distributed")
-    if not distributed.is_available():
-        raise RuntimeError(
-            "DistributedSampler: rushlight.distributed is not available; give num_replicas and rank"
+    if not distributed.is_initialized():
+        raise (ValueError if distributed.is_available() else RuntimeError)(
+            "DistributedSampler: call init_process_group first, or give num_replicas and rank"
         )
     return distributed
 
