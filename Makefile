@@ -6,7 +6,8 @@ PROJECTS := pyproject.toml $(wildcard backends/*/pyproject.toml)
 BACKENDS := -e backends/cpu_llvm -e backends/meta
 
 # The suites that compute run again without plans, and those of generated code on the baseline
-# instruction set.
+# instruction set. So does the conformance kit, on two generated devices.
+NEW_DEVICES := tests/packaging/test_new_devices.py
 COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops \
 	tests/nn/test_layer_families.py tests/optim/test_updates.py
 BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
@@ -20,10 +21,10 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/train_gpt.py
 
 test: $(VENV)/.test
-	$(PYTEST) --ignore tests/peer
+	$(PYTEST) --ignore $(NEW_DEVICES) --ignore tests/peer
 
 test-variants: $(VENV)/.test
-	$(PYTEST) --no-plans $(COMPUTING) -k 'not meta-'
+	$(PYTEST) --no-plans $(NEW_DEVICES) $(COMPUTING) -k 'not meta-'
 	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) tests/backends/cpu_llvm tests/loops tests/ops \
 		-k '(cpu_llvm or loops or cpu-prims) and not every_target and not other_vector'
 

@@ -39,7 +39,7 @@ def launches(install_device):
     """The kernels launched on the device "watched", which is the CPU under another name."""
     seen = []
 
-    class Watching(cpu.CpuRenderer):
+    class Watching(cpu.renderer.CpuRenderer):
         def render(self, kernel, geometry, index):
             launch = super().render(kernel, geometry, index)
             return lambda *args: seen.append(kernel) or launch(*args)

@@ -118,3 +118,8 @@ def test_one_nan_reaches_a_reduction_from_any_position(name):
             x = rl.arange(size) / size + 0.5
             x[position] = rl.nan
             assert reduce(name, x).isnan()
+
+
+@pytest.mark.parametrize("length", [3, 5, 7, 100])
+def test_equal_values_have_no_variance_however_their_mean_rounds(length):
+    assert rl.rand(200, 1).mul(9).expand(200, length).var(1).count_nonzero() == 0

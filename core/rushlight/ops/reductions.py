@@ -252,8 +252,8 @@ def _variance(self: Tensor, dim: Shape, correction: Tensor) -> Tensor:
     freedom = (prims.length(self, dim) - correction).clamp(min=0)
     # Taking out the rounding error of the mean leaves a row of equal values no variance at all.
     error = centred.mean(dim, keepdim=True) * centred.sum(dim, keepdim=True)
-    squares = (centred * centred).sum(dim, keepdim=True)
-    return where(error < squares, squares - error, where(squares.isfinite(), 0, squares)) / freedom
+    squares = (centred * centred).sum(dim, keepdim=True) - where(error.isinf(), 0, error)
+    return where(squares < 0, 0, squares) / freedom
 
 
 def _spread_statistic(name: str, doc: str, finish: Callable[[Tensor], Tensor]) -> None:
