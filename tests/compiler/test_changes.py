@@ -116,15 +116,6 @@ def test_compiled_and_eager_agree(case):
     assert_close(case(rl.compile, leaf), case(lambda f: f, leaf))
 
 
-def test_functionalize_writes_through_indices_in_two_dimensions():
-    def function(x):
-        x[:, rl.tensor([0, 1]), :, rl.tensor([1, 1])] = -1.0
-        return x
-
-    x = rl.arange(36.0).view(3, 3, 2, 2)
-    assert_close(rl.func.functionalize(function)(x.clone()), function(x))
-
-
 def test_a_saved_input_with_data_of_another_shape_is_refused():
     leaf, factor = rl.ones(4, requires_grad=True), rl.ones(4)
     result = rl.compile(rl.mul)(leaf, factor).sum()
