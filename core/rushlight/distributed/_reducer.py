@@ -76,8 +76,9 @@ class Reducer:
             for param, part in zip(bucket.tensors, parts, strict=True):
                 if param.grad is None:
                     part.zero_()
-                else:  # dividing first keeps a sum of halves from overflowing
-                    rushlight.div(param.grad, self._group.size(), out=part)
+                else:
+                    part.copy_(param.grad)
+            flat.div_(self._group.size())  # first, which keeps a sum of halves from overflowing
         return all_reduce(flat, group=self._group, async_op=async_op), parts
 
     def _finish(self) -> None:
