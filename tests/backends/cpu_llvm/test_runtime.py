@@ -192,8 +192,8 @@ def test_training_leaves_nothing_behind_even_for_the_cycle_collector(run_python)
                 most = max(most, sys.getallocatedblocks())
             return most
 
-        before = most_blocks(range(20, 220))
-        print(most_blocks(range(220, 420)) - before)
+        before = most_blocks(range(20, 620))  # until each bounded table has turned over
+        print(most_blocks(range(620, 1220)) - before)
         gc.disable()
         most_blocks([30] * 200)
         before = most_blocks([30] * 200)
