@@ -232,6 +232,14 @@ def test_capture_stops_while_it_does_not_pay_and_starts_again_when_it_does():
     assert all(small[:10]) and sum(small[50:]) <= 1 and all(large[-20:])
 
 
+def test_a_profile_has_an_event_for_each_segment_and_its_backward():
+    with rl.profiler.profile() as profile:
+        rl.compile(lambda x: x.exp().sum())(rl.ones(2, requires_grad=True)).backward()
+    names = [event.name for event in profile.events()]
+    assert names.count("Torch-Compiled Region") == 1
+    assert any("CompiledFunctionBackward" in name for name in names)
+
+
 def test_a_long_loop_is_cut_into_segments_that_are_compiled_once():
     def function(x):
         for _ in range(9000):

@@ -20,6 +20,7 @@ from rushlight.compiler._tracing import Trace
 from rushlight.dispatch.deferral import current
 from rushlight.dispatch.operator import map_tensors, tensors_in
 from rushlight.dispatch.plans import cache as plans
+from rushlight.dispatch.profiling import span
 from rushlight.tensors.devices import CPU
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
@@ -213,7 +214,8 @@ class Capture:
                     runner = self.cache.runner(self.step, *segment, self._trace is not None)
                     cost = _profit.PER_SEGMENT + _profit.PER_VALUE * self.step.count
                     self.cache.account.add(runner.saving - cost)
-                    runner(*segment)
+                    with span("Torch-Compiled Region"):
+                        runner(*segment)
             except BaseException:
                 for value in self._values:
                     if type(value) is Pending:
