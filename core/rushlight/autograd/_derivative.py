@@ -55,6 +55,13 @@ class Derivative:
         return any("grads" in _parameters(formula) for _, formula in self.groups)
 
 
+class Wirtinger(Derivative):
+    """Formulas that hold for complex tensors as they stand, with their own conjugations.
+
+    Those of a plain Derivative are taken to be holomorphic, and written as for real numbers.
+    """
+
+
 #: For operators whose results never need a gradient.
 CONSTANT = Derivative()
 
