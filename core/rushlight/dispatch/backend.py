@@ -24,6 +24,10 @@ library_fallbacks: dict[str, KernelPlanner] = {}
 _unambiguous: set[DispatchKeySet] = set()  # the keys of each type that is only one device
 
 
+class OmittedOperatorError(NotImplementedError):
+    """A call needs a library operator that the device does not have."""
+
+
 @dataclass(eq=False)
 class Backend(DeviceType):
     """A loaded plugin with all that it registered."""
@@ -65,9 +69,19 @@ class Backend(DeviceType):
         return bool(op.library_kernels) or name in self.kernels or name in self.decompositions
 
     def _plan(self, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+        if op.on_empty is not None and not all(x._impl.numel for x in tensors_in(args)):
+            return below_layers(op.on_empty)
         for _, planner in self.sources(op):
             if (plan := planner(op, args)) is not None:
                 return plan
+        if op.is_library:
+            assert op.shape_rule is not None
+            op.shape_rule(*args)
+            raise OmittedOperatorError(
+                f"{op.qualified_name}: the {self.name} device has no kernel for this library "
+                f"operator on {tensors_in(args)[0]._impl}. Move the tensors with .cpu(); or, in "
+                "the device's plugin, register a kernel or call registry.cpu_fallback()"
+            )
         others = [
             name for name, other in device_types.items() if op.qualified_name in _kernels(other)
         ]

@@ -54,6 +54,10 @@ class Operator(Unique):
     staging: Callable[..., Plan] | None = None
     #: The core's own planner for any device: ``(backend, args)`` to a plan, or to None.
     generic: Callable[..., Plan | None] | None = None
+    #: Whether it is a library operator, which a device may omit; and what stands for its kernel
+    #: when an operand is empty.
+    is_library = False
+    on_empty: Callable[..., Any] | None = None
     #: Checks values that a device's kernel may then trust, such as indices, on every call.
     precondition: Callable[..., None] | None = None
     #: What the Autograd and Batched layers need; their modules say what these are.

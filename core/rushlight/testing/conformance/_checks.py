@@ -8,11 +8,12 @@ import difflib
 import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 import rushlight
+from rushlight.dispatch.backend import OmittedOperatorError
 from rushlight.dispatch.fallback import FallbackWarning
 from rushlight.ops import _declare
 from rushlight.tensors import devices, host
@@ -75,9 +76,14 @@ class Failure:
 
 @dataclass(frozen=True)
 class Check(abc.ABC):
-    """One test. Calling it raises ``AssertionError`` if it fails; ``str`` gives its name."""
+    """One test. Calling it raises ``AssertionError`` if it fails; ``str`` gives its name.
+
+    A call that needs a library operator which the device omits is passed over, and ``omitted``
+    then has that operator's name.
+    """
 
     device: devices.device
+    omitted: set[str] = field(default_factory=set, init=False, compare=False)
 
     def __call__(self) -> None:
         if (failure := self.run()) is not None:
@@ -138,6 +144,8 @@ class OperatorCheck(Check):
             for trial, gradients in self._steps():
                 try:
                     trial.run() if gradients is None else gradients(trial)
+                except OmittedOperatorError as error:
+                    self.omitted.add(str(error).partition(":")[0])
                 except Exception as error:
                     return Failure(self, error, trial, is_gradient=gradients is not None)
         return None

@@ -46,6 +46,12 @@ def main(device: str, names: Sequence[str] = (), dtypes: Sequence[DType] | None 
     _report(backend, primitives, composites)
     if fell_back:
         _paragraph(f"These ran on the CPU fallback, not on {device}: {', '.join(fell_back)}")
+    if partial := [check for check in every if check.omitted]:
+        omitted = sorted({name for check in partial for name in check.omitted})
+        _paragraph(
+            f"{device} omits these library operators, as it may, so {len(partial)} checks left out "
+            f"the calls that need them: {', '.join(omitted)}"
+        )
     if not backend.runtime.holds_data:
         _paragraph(f"{device} holds no data, so only shapes, dtypes and errors were checked.")
     failed = sum(map(len, (primitives | composites).values()))
