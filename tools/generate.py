@@ -28,7 +28,8 @@ PREAMBLE = f"""\
 # A 0-dim tensor may stand for a number, so overloads for the two overlap.
 # mypy: disable-error-code="overload-cannot-match, overload-overlap"
 
-from builtins import bool as _bool, float as _float, int as _int, slice as _slice, str as _str
+from builtins import bool as _bool, complex as _complex, float as _float, int as _int
+from builtins import slice as _slice, str as _str
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, overload
 
@@ -42,7 +43,7 @@ from rushlight.tensors.tensor import Tensor
 
 TAKEN = {
     "Tensor": "Tensor",
-    "Scalar": "_float | Tensor",
+    "Scalar": "_complex | Tensor",
     "float": "_float | Tensor",
     "int": "SupportsIndex",
     "SymInt": "SupportsIndex",
@@ -63,7 +64,7 @@ FACTORY_OPTIONS = [
 
 
 def annotation(op: Operator, argument: Argument) -> str:
-    spelled = TAKEN[argument.type] + " | _float" * (argument.name in op.numbers)
+    spelled = TAKEN[argument.type] + " | _complex" * (argument.name in op.numbers)
     if argument.is_list and argument.type == "Tensor":
         return f"Sequence[{spelled}{' | None' * argument.optional}]"
     if argument.is_list:

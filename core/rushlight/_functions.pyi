@@ -2,7 +2,8 @@
 # A 0-dim tensor may stand for a number, so overloads for the two overlap.
 # mypy: disable-error-code="overload-cannot-match, overload-overlap"
 
-from builtins import bool as _bool, float as _float, int as _int, slice as _slice, str as _str
+from builtins import bool as _bool, complex as _complex, float as _float, int as _int
+from builtins import slice as _slice, str as _str
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, overload
 
@@ -13,7 +14,7 @@ from rushlight.tensors.dtypes import dtype as _dtype
 from rushlight.tensors.strides import layout as _layout, memory_format as _format
 from rushlight.tensors.tensor import Tensor
 
-__all__ = ['_assert', '_foreach_abs', '_foreach_abs_', '_foreach_acos', '_foreach_acos_', '_foreach_add', '_foreach_add_', '_foreach_addcdiv', '_foreach_addcdiv_', '_foreach_addcmul', '_foreach_addcmul_', '_foreach_asin', '_foreach_asin_', '_foreach_atan', '_foreach_atan_', '_foreach_ceil', '_foreach_ceil_', '_foreach_clamp_max', '_foreach_clamp_max_', '_foreach_clamp_min', '_foreach_clamp_min_', '_foreach_clone', '_foreach_copy_', '_foreach_cos', '_foreach_cos_', '_foreach_cosh', '_foreach_cosh_', '_foreach_div', '_foreach_div_', '_foreach_erf', '_foreach_erf_', '_foreach_erfc', '_foreach_erfc_', '_foreach_exp', '_foreach_exp_', '_foreach_expm1', '_foreach_expm1_', '_foreach_floor', '_foreach_floor_', '_foreach_frac', '_foreach_frac_', '_foreach_lerp', '_foreach_lerp_', '_foreach_lgamma', '_foreach_lgamma_', '_foreach_log', '_foreach_log10', '_foreach_log10_', '_foreach_log1p', '_foreach_log1p_', '_foreach_log2', '_foreach_log2_', '_foreach_log_', '_foreach_max', '_foreach_maximum', '_foreach_maximum_', '_foreach_minimum', '_foreach_minimum_', '_foreach_mul', '_foreach_mul_', '_foreach_neg', '_foreach_neg_', '_foreach_norm', '_foreach_pow', '_foreach_pow_', '_foreach_reciprocal', '_foreach_reciprocal_', '_foreach_round', '_foreach_round_', '_foreach_rsqrt', '_foreach_rsqrt_', '_foreach_sigmoid', '_foreach_sigmoid_', '_foreach_sign', '_foreach_sign_', '_foreach_sin', '_foreach_sin_', '_foreach_sinh', '_foreach_sinh_', '_foreach_sqrt', '_foreach_sqrt_', '_foreach_sub', '_foreach_sub_', '_foreach_tan', '_foreach_tan_', '_foreach_tanh', '_foreach_tanh_', '_foreach_trunc', '_foreach_trunc_', '_foreach_zero_', '_softmax_backward_data', 'abs', 'abs_', 'absolute', 'acos', 'acos_', 'acosh', 'acosh_', 'adaptive_avg_pool1d', 'adaptive_max_pool1d', 'add', 'addbmm', 'addcdiv', 'addcmul', 'addmm', 'addmv', 'addmv_', 'addr', 'adjoint', 'affine_grid_generator', 'alias_copy', 'all', 'allclose', 'alpha_dropout', 'alpha_dropout_', 'amax', 'amin', 'aminmax', 'angle', 'any', 'arange', 'arccos', 'arccos_', 'arccosh', 'arccosh_', 'arcsin', 'arcsin_', 'arcsinh', 'arcsinh_', 'arctan', 'arctan2', 'arctan_', 'arctanh', 'arctanh_', 'argmax', 'argmin', 'argsort', 'argwhere', 'as_strided', 'as_strided_', 'as_strided_copy', 'as_strided_scatter', 'as_tensor', 'asarray', 'asin', 'asin_', 'asinh', 'asinh_', 'atan', 'atan2', 'atan_', 'atanh', 'atanh_', 'atleast_1d', 'atleast_2d', 'atleast_3d', 'avg_pool1d', 'baddbmm', 'bartlett_window', 'batch_norm', 'bernoulli', 'bilinear', 'bincount', 'bitwise_and', 'bitwise_left_shift', 'bitwise_not', 'bitwise_or', 'bitwise_right_shift', 'bitwise_xor', 'blackman_window', 'block_diag', 'bmm', 'broadcast_shapes', 'broadcast_tensors', 'broadcast_to', 'bucketize', 'cartesian_prod', 'cat', 'cdist', 'ceil', 'ceil_', 'celu', 'celu_', 'channel_shuffle', 'chunk', 'clamp', 'clamp_', 'clamp_max', 'clamp_max_', 'clamp_min', 'clamp_min_', 'clip', 'clip_', 'clone', 'column_stack', 'combinations', 'concat', 'concatenate', 'conj', 'conj_physical', 'conj_physical_', 'constant_pad_nd', 'conv1d', 'conv2d', 'conv3d', 'conv_transpose1d', 'conv_transpose2d', 'conv_transpose3d', 'convolution', 'copysign', 'corrcoef', 'cos', 'cos_', 'cosh', 'cosh_', 'cosine_similarity', 'count_nonzero', 'cov', 'cross', 'cummax', 'cummin', 'cumprod', 'cumsum', 'cumulative_trapezoid', 'deg2rad', 'deg2rad_', 'detach', 'detach_', 'detach_copy', 'diag', 'diag_embed', 'diagflat', 'diagonal', 'diagonal_copy', 'diagonal_scatter', 'diff', 'digamma', 'dist', 'div', 'divide', 'dot', 'dropout', 'dropout_', 'dsplit', 'dstack', 'einsum', 'embedding', 'empty', 'empty_like', 'empty_permuted', 'empty_strided', 'eq', 'equal', 'erf', 'erf_', 'erfc', 'erfc_', 'erfinv', 'exp', 'exp2', 'exp2_', 'exp_', 'expand_copy', 'expm1', 'expm1_', 'eye', 'feature_alpha_dropout', 'feature_alpha_dropout_', 'feature_dropout', 'feature_dropout_', 'fill', 'fill_', 'fix', 'fix_', 'flatten', 'flip', 'fliplr', 'flipud', 'float_power', 'floor', 'floor_', 'floor_divide', 'fmax', 'fmin', 'fmod', 'frac', 'frac_', 'frexp', 'from_dlpack', 'from_numpy', 'frombuffer', 'full', 'full_like', 'gather', 'gcd', 'gcd_', 'ge', 'ger', 'get_device', 'gradient', 'greater', 'greater_equal', 'grid_sampler', 'grid_sampler_2d', 'grid_sampler_3d', 'group_norm', 'gru', 'gru_cell', 'gt', 'hamming_window', 'hann_window', 'hardshrink', 'heaviside', 'histc', 'histogram', 'histogramdd', 'hsplit', 'hstack', 'hypot', 'i0', 'i0_', 'igamma', 'igammac', 'imag', 'index_add', 'index_copy', 'index_fill', 'index_put', 'index_put_', 'index_reduce', 'index_select', 'inner', 'instance_norm', 'is_complex', 'is_conj', 'is_floating_point', 'is_inference', 'is_neg', 'is_nonzero', 'is_same_size', 'is_signed', 'is_tensor', 'isclose', 'isfinite', 'isin', 'isinf', 'isnan', 'isneginf', 'isposinf', 'isreal', 'kaiser_window', 'kron', 'kthvalue', 'layer_norm', 'lcm', 'lcm_', 'ldexp', 'ldexp_', 'le', 'lerp', 'less', 'less_equal', 'lgamma', 'linspace', 'log', 'log10', 'log10_', 'log1p', 'log1p_', 'log2', 'log2_', 'log_', 'log_softmax', 'logaddexp', 'logaddexp2', 'logcumsumexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'logit', 'logit_', 'logspace', 'logsumexp', 'lstm', 'lstm_cell', 'lt', 'masked_fill', 'masked_scatter', 'masked_select', 'matmul', 'max', 'max_pool1d', 'max_pool1d_with_indices', 'max_pool2d', 'max_pool3d', 'maximum', 'mean', 'median', 'meshgrid', 'min', 'minimum', 'mm', 'mode', 'moveaxis', 'movedim', 'msort', 'mul', 'multinomial', 'multiply', 'mv', 'mvlgamma', 'nan_to_num', 'nan_to_num_', 'nanmean', 'nanmedian', 'nanquantile', 'nansum', 'narrow', 'narrow_copy', 'ne', 'neg', 'neg_', 'negative', 'negative_', 'nextafter', 'nonzero', 'nonzero_static', 'norm', 'normal', 'not_equal', 'numel', 'ones', 'ones_like', 'outer', 'pairwise_distance', 'pdist', 'permute', 'permute_copy', 'pixel_shuffle', 'pixel_unshuffle', 'polygamma', 'positive', 'pow', 'prelu', 'prod', 'put', 'quantile', 'rad2deg', 'rad2deg_', 'rand', 'rand_like', 'randint', 'randint_like', 'randn', 'randn_like', 'randperm', 'range', 'ravel', 'real', 'reciprocal', 'reciprocal_', 'relu', 'relu_', 'remainder', 'renorm', 'repeat_interleave', 'reshape', 'resize_as_', 'resolve_conj', 'resolve_neg', 'result_type', 'rms_norm', 'rnn_relu', 'rnn_relu_cell', 'rnn_tanh', 'rnn_tanh_cell', 'roll', 'rot90', 'round', 'round_', 'row_stack', 'rrelu', 'rrelu_', 'rsqrt', 'rsqrt_', 'rsub', 'scalar_tensor', 'scatter', 'scatter_add', 'scatter_reduce', 'searchsorted', 'select', 'select_copy', 'select_scatter', 'selu', 'selu_', 'set_default_dtype', 'set_default_tensor_type', 'sgn', 'sigmoid', 'sigmoid_', 'sign', 'signbit', 'sin', 'sin_', 'sinc', 'sinc_', 'sinh', 'sinh_', 'slice_copy', 'slice_scatter', 'softmax', 'sort', 'split', 'split_copy', 'split_with_sizes', 'split_with_sizes_copy', 'sqrt', 'sqrt_', 'square', 'square_', 'squeeze', 'squeeze_copy', 'stack', 'std', 'std_mean', 'sub', 'subtract', 'sum', 'swapaxes', 'swapdims', 't', 't_copy', 'take', 'take_along_dim', 'tan', 'tan_', 'tanh', 'tanh_', 'tensor', 'tensor_split', 'tensordot', 'threshold', 'threshold_', 'tile', 'topk', 'trace', 'transpose', 'transpose_copy', 'trapezoid', 'trapz', 'tril', 'tril_indices', 'triu', 'triu_indices', 'true_divide', 'trunc', 'trunc_', 'typename', 'unbind', 'unbind_copy', 'unflatten', 'unfold_copy', 'unique', 'unique_consecutive', 'unravel_index', 'unsafe_chunk', 'unsafe_split', 'unsafe_split_with_sizes', 'unsqueeze', 'unsqueeze_copy', 'var', 'var_mean', 'vdot', 'view_copy', 'vsplit', 'vstack', 'where', 'xlogy', 'xlogy_', 'zero_', 'zeros', 'zeros_like']
+__all__ = ['_assert', '_foreach_abs', '_foreach_abs_', '_foreach_acos', '_foreach_acos_', '_foreach_add', '_foreach_add_', '_foreach_addcdiv', '_foreach_addcdiv_', '_foreach_addcmul', '_foreach_addcmul_', '_foreach_asin', '_foreach_asin_', '_foreach_atan', '_foreach_atan_', '_foreach_ceil', '_foreach_ceil_', '_foreach_clamp_max', '_foreach_clamp_max_', '_foreach_clamp_min', '_foreach_clamp_min_', '_foreach_clone', '_foreach_copy_', '_foreach_cos', '_foreach_cos_', '_foreach_cosh', '_foreach_cosh_', '_foreach_div', '_foreach_div_', '_foreach_erf', '_foreach_erf_', '_foreach_erfc', '_foreach_erfc_', '_foreach_exp', '_foreach_exp_', '_foreach_expm1', '_foreach_expm1_', '_foreach_floor', '_foreach_floor_', '_foreach_frac', '_foreach_frac_', '_foreach_lerp', '_foreach_lerp_', '_foreach_lgamma', '_foreach_lgamma_', '_foreach_log', '_foreach_log10', '_foreach_log10_', '_foreach_log1p', '_foreach_log1p_', '_foreach_log2', '_foreach_log2_', '_foreach_log_', '_foreach_max', '_foreach_maximum', '_foreach_maximum_', '_foreach_minimum', '_foreach_minimum_', '_foreach_mul', '_foreach_mul_', '_foreach_neg', '_foreach_neg_', '_foreach_norm', '_foreach_pow', '_foreach_pow_', '_foreach_reciprocal', '_foreach_reciprocal_', '_foreach_round', '_foreach_round_', '_foreach_rsqrt', '_foreach_rsqrt_', '_foreach_sigmoid', '_foreach_sigmoid_', '_foreach_sign', '_foreach_sign_', '_foreach_sin', '_foreach_sin_', '_foreach_sinh', '_foreach_sinh_', '_foreach_sqrt', '_foreach_sqrt_', '_foreach_sub', '_foreach_sub_', '_foreach_tan', '_foreach_tan_', '_foreach_tanh', '_foreach_tanh_', '_foreach_trunc', '_foreach_trunc_', '_foreach_zero_', '_softmax_backward_data', 'abs', 'abs_', 'absolute', 'acos', 'acos_', 'acosh', 'acosh_', 'adaptive_avg_pool1d', 'adaptive_max_pool1d', 'add', 'addbmm', 'addcdiv', 'addcmul', 'addmm', 'addmv', 'addmv_', 'addr', 'adjoint', 'affine_grid_generator', 'alias_copy', 'all', 'allclose', 'alpha_dropout', 'alpha_dropout_', 'amax', 'amin', 'aminmax', 'angle', 'any', 'arange', 'arccos', 'arccos_', 'arccosh', 'arccosh_', 'arcsin', 'arcsin_', 'arcsinh', 'arcsinh_', 'arctan', 'arctan2', 'arctan_', 'arctanh', 'arctanh_', 'argmax', 'argmin', 'argsort', 'argwhere', 'as_strided', 'as_strided_', 'as_strided_copy', 'as_strided_scatter', 'as_tensor', 'asarray', 'asin', 'asin_', 'asinh', 'asinh_', 'atan', 'atan2', 'atan_', 'atanh', 'atanh_', 'atleast_1d', 'atleast_2d', 'atleast_3d', 'avg_pool1d', 'baddbmm', 'bartlett_window', 'batch_norm', 'bernoulli', 'bilinear', 'bincount', 'bitwise_and', 'bitwise_left_shift', 'bitwise_not', 'bitwise_or', 'bitwise_right_shift', 'bitwise_xor', 'blackman_window', 'block_diag', 'bmm', 'broadcast_shapes', 'broadcast_tensors', 'broadcast_to', 'bucketize', 'cartesian_prod', 'cat', 'cdist', 'ceil', 'ceil_', 'celu', 'celu_', 'channel_shuffle', 'chunk', 'clamp', 'clamp_', 'clamp_max', 'clamp_max_', 'clamp_min', 'clamp_min_', 'clip', 'clip_', 'clone', 'column_stack', 'combinations', 'complex', 'concat', 'concatenate', 'conj', 'conj_physical', 'conj_physical_', 'constant_pad_nd', 'conv1d', 'conv2d', 'conv3d', 'conv_transpose1d', 'conv_transpose2d', 'conv_transpose3d', 'convolution', 'copysign', 'corrcoef', 'cos', 'cos_', 'cosh', 'cosh_', 'cosine_similarity', 'count_nonzero', 'cov', 'cross', 'cummax', 'cummin', 'cumprod', 'cumsum', 'cumulative_trapezoid', 'deg2rad', 'deg2rad_', 'detach', 'detach_', 'detach_copy', 'diag', 'diag_embed', 'diagflat', 'diagonal', 'diagonal_copy', 'diagonal_scatter', 'diff', 'digamma', 'dist', 'div', 'divide', 'dot', 'dropout', 'dropout_', 'dsplit', 'dstack', 'einsum', 'embedding', 'empty', 'empty_like', 'empty_permuted', 'empty_strided', 'eq', 'equal', 'erf', 'erf_', 'erfc', 'erfc_', 'erfinv', 'exp', 'exp2', 'exp2_', 'exp_', 'expand_copy', 'expm1', 'expm1_', 'eye', 'feature_alpha_dropout', 'feature_alpha_dropout_', 'feature_dropout', 'feature_dropout_', 'fill', 'fill_', 'fix', 'fix_', 'flatten', 'flip', 'fliplr', 'flipud', 'float_power', 'floor', 'floor_', 'floor_divide', 'fmax', 'fmin', 'fmod', 'frac', 'frac_', 'frexp', 'from_dlpack', 'from_numpy', 'frombuffer', 'full', 'full_like', 'gather', 'gcd', 'gcd_', 'ge', 'ger', 'get_device', 'gradient', 'greater', 'greater_equal', 'grid_sampler', 'grid_sampler_2d', 'grid_sampler_3d', 'group_norm', 'gru', 'gru_cell', 'gt', 'hamming_window', 'hann_window', 'hardshrink', 'heaviside', 'histc', 'histogram', 'histogramdd', 'hsplit', 'hstack', 'hypot', 'i0', 'i0_', 'igamma', 'igammac', 'imag', 'index_add', 'index_copy', 'index_fill', 'index_put', 'index_put_', 'index_reduce', 'index_select', 'inner', 'instance_norm', 'is_complex', 'is_conj', 'is_floating_point', 'is_inference', 'is_neg', 'is_nonzero', 'is_same_size', 'is_signed', 'is_tensor', 'isclose', 'isfinite', 'isin', 'isinf', 'isnan', 'isneginf', 'isposinf', 'isreal', 'kaiser_window', 'kron', 'kthvalue', 'layer_norm', 'lcm', 'lcm_', 'ldexp', 'ldexp_', 'le', 'lerp', 'less', 'less_equal', 'lgamma', 'linspace', 'log', 'log10', 'log10_', 'log1p', 'log1p_', 'log2', 'log2_', 'log_', 'log_softmax', 'logaddexp', 'logaddexp2', 'logcumsumexp', 'logical_and', 'logical_not', 'logical_or', 'logical_xor', 'logit', 'logit_', 'logspace', 'logsumexp', 'lstm', 'lstm_cell', 'lt', 'masked_fill', 'masked_scatter', 'masked_select', 'matmul', 'max', 'max_pool1d', 'max_pool1d_with_indices', 'max_pool2d', 'max_pool3d', 'maximum', 'mean', 'median', 'meshgrid', 'min', 'minimum', 'mm', 'mode', 'moveaxis', 'movedim', 'msort', 'mul', 'multinomial', 'multiply', 'mv', 'mvlgamma', 'nan_to_num', 'nan_to_num_', 'nanmean', 'nanmedian', 'nanquantile', 'nansum', 'narrow', 'narrow_copy', 'ne', 'neg', 'neg_', 'negative', 'negative_', 'nextafter', 'nonzero', 'nonzero_static', 'norm', 'normal', 'not_equal', 'numel', 'ones', 'ones_like', 'outer', 'pairwise_distance', 'pdist', 'permute', 'permute_copy', 'pixel_shuffle', 'pixel_unshuffle', 'polar', 'polygamma', 'positive', 'pow', 'prelu', 'prod', 'put', 'quantile', 'rad2deg', 'rad2deg_', 'rand', 'rand_like', 'randint', 'randint_like', 'randn', 'randn_like', 'randperm', 'range', 'ravel', 'real', 'reciprocal', 'reciprocal_', 'relu', 'relu_', 'remainder', 'renorm', 'repeat_interleave', 'reshape', 'resize_as_', 'resolve_conj', 'resolve_neg', 'result_type', 'rms_norm', 'rnn_relu', 'rnn_relu_cell', 'rnn_tanh', 'rnn_tanh_cell', 'roll', 'rot90', 'round', 'round_', 'row_stack', 'rrelu', 'rrelu_', 'rsqrt', 'rsqrt_', 'rsub', 'scalar_tensor', 'scatter', 'scatter_add', 'scatter_reduce', 'searchsorted', 'select', 'select_copy', 'select_scatter', 'selu', 'selu_', 'set_default_dtype', 'set_default_tensor_type', 'sgn', 'sigmoid', 'sigmoid_', 'sign', 'signbit', 'sin', 'sin_', 'sinc', 'sinc_', 'sinh', 'sinh_', 'slice_copy', 'slice_scatter', 'softmax', 'sort', 'split', 'split_copy', 'split_with_sizes', 'split_with_sizes_copy', 'sqrt', 'sqrt_', 'square', 'square_', 'squeeze', 'squeeze_copy', 'stack', 'std', 'std_mean', 'sub', 'subtract', 'sum', 'swapaxes', 'swapdims', 't', 't_copy', 'take', 'take_along_dim', 'tan', 'tan_', 'tanh', 'tanh_', 'tensor', 'tensor_split', 'tensordot', 'threshold', 'threshold_', 'tile', 'topk', 'trace', 'transpose', 'transpose_copy', 'trapezoid', 'trapz', 'tril', 'tril_indices', 'triu', 'triu_indices', 'true_divide', 'trunc', 'trunc_', 'typename', 'unbind', 'unbind_copy', 'unflatten', 'unfold_copy', 'unique', 'unique_consecutive', 'unravel_index', 'unsafe_chunk', 'unsafe_split', 'unsafe_split_with_sizes', 'unsqueeze', 'unsqueeze_copy', 'var', 'var_mean', 'vdot', 'view_as_complex', 'view_as_real', 'view_copy', 'vsplit', 'vstack', 'where', 'xlogy', 'xlogy_', 'zero_', 'zeros', 'zeros_like']
 
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The magnitude.'
@@ -33,24 +34,24 @@ def adaptive_avg_pool1d(input: Tensor, output_size: Sequence[SupportsIndex] | Su
     'The means of ``output_size`` windows that cover the input.'
 def adaptive_max_pool1d(input: Tensor, output_size: Sequence[SupportsIndex] | SupportsIndex, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
     'The greatest values of ``output_size`` windows that cover the input, and their places.'
-def add(input: Tensor | _float, other: Tensor | _float, *, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def add(input: Tensor | _complex, other: Tensor | _complex, *, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``self + alpha * other``.'
-def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``beta * self`` plus ``alpha`` times the sum of the matrix products. A zero ``beta`` hides NaN too.'
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``self + value * tensor1 / tensor2``.'
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``self + value * tensor1 * tensor2``.'
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``beta * self`` plus ``alpha`` times the matrix product. A zero ``beta`` hides NaN too.'
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``beta * self`` plus ``alpha`` times the product of the matrix and the vector. A zero ``beta`` hides NaN too.'
-def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
     'The in-place form of ``addmv``.'
-def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``beta * self + alpha * outer(vec1, vec2)``. A zero ``beta`` hides NaN too.'
 def adjoint(input: Tensor) -> Tensor:
-    'The conjugate transpose of the last two dimensions, which for real numbers is ``mT``.'
+    'The conjugate transpose of the last two dimensions: a view only if the tensor is real.'
 def affine_grid_generator(theta: Tensor, size: Sequence[SupportsIndex], align_corners: _bool, *, out: Tensor | None = None) -> Tensor:
     'For a batch of shape ``size``, where each affine map takes the centre of each element.'
 def alias_copy(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -68,14 +69,14 @@ def amin(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = No
 def aminmax(input: Tensor, *, dim: SupportsIndex | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> _results.aminmax:
     'The least and the greatest values along ``dim``, or of all.'
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    'The angle from the positive real axis: pi if negative, and else 0. NaN passes through.'
+    'The angle from the positive real axis, from -pi to pi. NaN passes through.'
 def any(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
     'Whether any element over ``dim`` is non-zero.'
 @overload
-def arange(start: _float | Tensor, end: _float | Tensor, step: _float | Tensor = 1, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
+def arange(start: _complex | Tensor, end: _complex | Tensor, step: _complex | Tensor = 1, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'The numbers from ``start`` up to ``end``, which is left out, in steps of ``step``.'
 @overload
-def arange(end: _float | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
+def arange(end: _complex | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'The numbers from 0 up to ``end``, which is left out.'
 def arccos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The angle in [0, pi] whose cosine this is.'
@@ -135,7 +136,7 @@ def atanh_(input: Tensor) -> Tensor:
     'The in-place form of ``atanh``.'
 def avg_pool1d(input: Tensor, kernel_size: Sequence[SupportsIndex] | SupportsIndex, stride: Sequence[SupportsIndex] | SupportsIndex = ..., padding: Sequence[SupportsIndex] | SupportsIndex = 0, ceil_mode: _bool = False, count_include_pad: _bool = True, *, out: Tensor | None = None) -> Tensor:
     "The mean of each window. The stride is the kernel's size unless it is given."
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``beta * self`` plus ``alpha`` times each matrix product. A zero ``beta`` hides NaN too.'
 def bartlett_window(window_length: SupportsIndex, periodic: _bool = True, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'A triangle, from 0 up to 1 and down again.'
@@ -151,17 +152,17 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     '``input1 @ weight[k] @ input2 + bias[k]`` for each output feature ``k``, in batches.'
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
     'How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights.'
-def bitwise_and(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def bitwise_and(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self & other``.'
-def bitwise_left_shift(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def bitwise_left_shift(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self << other``; zero if too far.'
 def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``~self``.'
-def bitwise_or(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def bitwise_or(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self | other``.'
-def bitwise_right_shift(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def bitwise_right_shift(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self >> other``; the sign if too far.'
-def bitwise_xor(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def bitwise_xor(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self ^ other``.'
 def blackman_window(window_length: SupportsIndex, periodic: _bool = True, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'One period of ``0.42 - 0.5 * cos(t) + 0.08 * cos(2 * t)``.'
@@ -169,7 +170,7 @@ def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The products of two equal batches of matrices.'
 def broadcast_to(input: Tensor, size: Sequence[SupportsIndex]) -> Tensor:
     'The same as ``expand``.'
-def bucketize(input: Tensor | _float, boundaries: Tensor, *, out_int32: _bool = False, right: _bool = False, out: Tensor | None = None) -> Tensor:
+def bucketize(input: Tensor | _complex, boundaries: Tensor, *, out_int32: _bool = False, right: _bool = False, out: Tensor | None = None) -> Tensor:
     'How many of the sorted boundaries lie below each value; with ``right``, or at it.'
 def cat(tensors: Sequence[Tensor], dim: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
     'Join tensors along one of their dimensions.'
@@ -177,29 +178,29 @@ def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'Round up.'
 def ceil_(input: Tensor) -> Tensor:
     'The in-place form of ``ceil``.'
-def celu(input: Tensor, alpha: _float | Tensor = ..., *, out: Tensor | None = None) -> Tensor:
+def celu(input: Tensor, alpha: _complex | Tensor = ..., *, out: Tensor | None = None) -> Tensor:
     '``self`` if positive, else ``alpha * expm1(self / alpha)``, whose slope is continuous.'
-def celu_(input: Tensor, alpha: _float | Tensor = ...) -> Tensor:
+def celu_(input: Tensor, alpha: _complex | Tensor = ...) -> Tensor:
     'The in-place form of ``celu``.'
 def channel_shuffle(input: Tensor, groups: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
     'Divide the channels into ``groups``, and take one from each group in turn.'
 def chunk(input: Tensor, chunks: SupportsIndex, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
     'At most ``chunks`` parts of a dimension, all of one size save perhaps the last.'
-def clamp(input: Tensor, min: Tensor | _float | None = None, max: Tensor | _float | None = None, *, out: Tensor | None = None) -> Tensor:
+def clamp(input: Tensor, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None, *, out: Tensor | None = None) -> Tensor:
     'Raise to ``min``, and then lower to ``max``. NaN passes through.'
-def clamp_(input: Tensor, min: Tensor | _float | None = None, max: Tensor | _float | None = None) -> Tensor:
+def clamp_(input: Tensor, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None) -> Tensor:
     'The in-place form of ``clamp``.'
-def clamp_max(input: Tensor, max: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def clamp_max(input: Tensor, max: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``clamp`` from above.'
-def clamp_max_(input: Tensor, max: Tensor | _float) -> Tensor:
+def clamp_max_(input: Tensor, max: Tensor | _complex) -> Tensor:
     'The in-place form of ``clamp_max``.'
-def clamp_min(input: Tensor, min: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def clamp_min(input: Tensor, min: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``clamp`` from below.'
-def clamp_min_(input: Tensor, min: Tensor | _float) -> Tensor:
+def clamp_min_(input: Tensor, min: Tensor | _complex) -> Tensor:
     'The in-place form of ``clamp_min``.'
-def clip(input: Tensor, min: Tensor | _float | None = None, max: Tensor | _float | None = None, *, out: Tensor | None = None) -> Tensor:
+def clip(input: Tensor, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None, *, out: Tensor | None = None) -> Tensor:
     'Raise to ``min``, and then lower to ``max``. NaN passes through.'
-def clip_(input: Tensor, min: Tensor | _float | None = None, max: Tensor | _float | None = None) -> Tensor:
+def clip_(input: Tensor, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None) -> Tensor:
     'The in-place form of ``clamp``.'
 def clone(input: Tensor, *, memory_format: _format | None = None, out: Tensor | None = None) -> Tensor:
     'A copy, with its dimensions in the same order in memory unless a format is given.'
@@ -207,17 +208,19 @@ def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Ten
     'Join tensors along their second dimension, with a vector as a column.'
 def combinations(input: Tensor, r: SupportsIndex = 2, with_replacement: _bool = False, *, out: Tensor | None = None) -> Tensor:
     'A row for each way to choose ``r`` elements of a vector, in the order of ``itertools``.'
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
+    'The complex numbers that have these parts.'
 def concat(tensors: Sequence[Tensor], dim: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
     'Join tensors along one of their dimensions.'
 def concatenate(tensors: Sequence[Tensor], dim: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
     'Join tensors along one of their dimensions.'
 def conj(input: Tensor) -> Tensor:
-    'The complex conjugate, which is this tensor.'
+    'The complex conjugate: a new tensor, or this one if it is real.'
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    'The complex conjugate, which is this tensor.'
+    'The same as ``conj``.'
 def conj_physical_(input: Tensor) -> Tensor:
     'The in-place form of ``conj_physical``.'
-def constant_pad_nd(input: Tensor, pad: Sequence[SupportsIndex], value: _float | Tensor = 0, *, out: Tensor | None = None) -> Tensor:
+def constant_pad_nd(input: Tensor, pad: Sequence[SupportsIndex], value: _complex | Tensor = 0, *, out: Tensor | None = None) -> Tensor:
     'Put ``value`` before and after each dimension, the last first. Negative amounts crop.'
 @overload
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sequence[SupportsIndex] | SupportsIndex = 1, padding: Sequence[SupportsIndex] | SupportsIndex = 0, dilation: Sequence[SupportsIndex] | SupportsIndex = 1, groups: SupportsIndex = 1, *, out: Tensor | None = None) -> Tensor:
@@ -245,7 +248,7 @@ def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, 
     'The adjoint of a convolution, with ``output_padding`` more elements at each far end.'
 def convolution(input: Tensor, weight: Tensor, bias: Tensor | None, stride: Sequence[SupportsIndex], padding: Sequence[SupportsIndex], dilation: Sequence[SupportsIndex], transposed: _bool, output_padding: Sequence[SupportsIndex], groups: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
     'Correlate a batch with filters. If ``transposed``, apply the adjoint of that instead.'
-def copysign(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def copysign(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     'The magnitude of ``self`` with the sign bit of ``other``.'
 def corrcoef(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     "Pearson's correlation of each row with each, where a column is one observation."
@@ -277,7 +280,7 @@ def cumsum(input: Tensor, dim: SupportsIndex, *, dtype: _dtype | type | None = N
 def cumulative_trapezoid(y: Tensor, x: Tensor, *, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
     'The running integral along ``dim`` by the trapezoid rule, with ``y`` sampled at ``x``.'
 @overload
-def cumulative_trapezoid(y: Tensor, *, dx: _float | Tensor = 1, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
+def cumulative_trapezoid(y: Tensor, *, dx: _complex | Tensor = 1, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
     'The running integral along ``dim`` by the trapezoid rule, with samples ``dx`` apart.'
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'From degrees to radians.'
@@ -303,19 +306,19 @@ def diff(input: Tensor, n: SupportsIndex = 1, dim: SupportsIndex = -1, prepend: 
     'Each element along ``dim`` less the one before it, ``n`` times over; for bools, ``^``.'
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The derivative of ``lgamma``.'
-def dist(input: Tensor, other: Tensor, p: _float | Tensor = 2, *, out: Tensor | None = None) -> Tensor:
+def dist(input: Tensor, other: Tensor, p: _complex | Tensor = 2, *, out: Tensor | None = None) -> Tensor:
     'The ``p``-norm of ``self - other``.'
 @overload
-def div(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def div(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self / other``, in floating point.'
 @overload
-def div(input: Tensor | _float, other: Tensor | _float, *, rounding_mode: _str | None, out: Tensor | None = None) -> Tensor:
+def div(input: Tensor | _complex, other: Tensor | _complex, *, rounding_mode: _str | None, out: Tensor | None = None) -> Tensor:
     '``self / other``, or that rounded towards zero ("trunc") or down ("floor").'
 @overload
-def divide(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def divide(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self / other``, in floating point.'
 @overload
-def divide(input: Tensor | _float, other: Tensor | _float, *, rounding_mode: _str | None, out: Tensor | None = None) -> Tensor:
+def divide(input: Tensor | _complex, other: Tensor | _complex, *, rounding_mode: _str | None, out: Tensor | None = None) -> Tensor:
     '``self / other``, or that rounded towards zero ("trunc") or down ("floor").'
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The inner product of two vectors.'
@@ -343,7 +346,7 @@ def empty_permuted(size: Sequence[SupportsIndex], physical_layout: Sequence[Supp
     '``empty``, with the dimensions in memory in the given order, the outermost first.'
 def empty_strided(size: Sequence[SupportsIndex], stride: Sequence[SupportsIndex], *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     '``empty`` with the given strides.'
-def eq(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def eq(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self == other``.'
 def equal(input: Tensor, other: Tensor, *, out: Sequence[Tensor] | None = None) -> _bool:
     'Whether the shapes and all the elements are the same.'
@@ -377,9 +380,9 @@ def feature_alpha_dropout(input: Tensor, p: _float | Tensor, train: _bool) -> Te
     '``alpha_dropout`` of whole channels, for an input ``(batch, channels, ...)``.'
 def feature_dropout(input: Tensor, p: _float | Tensor, train: _bool) -> Tensor:
     '``dropout`` of whole channels, for an input ``(batch, channels, ...)``.'
-def fill(input: Tensor, value: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def fill(input: Tensor, value: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``fill_`` into a copy.'
-def fill_(input: Tensor, value: Tensor | _float) -> Tensor:
+def fill_(input: Tensor, value: Tensor | _complex) -> Tensor:
     'Set every element to a number, or to that of a 0-dim tensor.'
 def fix(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'Round towards zero.'
@@ -393,19 +396,19 @@ def fliplr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'A copy with the columns in reverse order.'
 def flipud(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'A copy with the rows in reverse order.'
-def float_power(input: Tensor | _float, exponent: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
-    '``self ** exponent`` in float64.'
+def float_power(input: Tensor | _complex, exponent: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
+    '``self ** exponent`` in float64, or in complex128.'
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'Round down.'
 def floor_(input: Tensor) -> Tensor:
     'The in-place form of ``floor``.'
-def floor_divide(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def floor_divide(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self // other``, as Python computes it.'
 def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The greater of the two; NaN only if both are.'
 def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The lesser of the two; NaN only if both are.'
-def fmod(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def fmod(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     'The remainder with the sign of ``self``.'
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``self - trunc(self)``.'
@@ -413,9 +416,9 @@ def frac_(input: Tensor) -> Tensor:
     'The in-place form of ``frac``.'
 def frexp(input: Tensor, *, out: Sequence[Tensor] | None = None) -> _results.frexp:
     'A mantissa of magnitude in [0.5, 1), and the int32 power of 2 that scales it to ``self``.'
-def full(size: Sequence[SupportsIndex], fill_value: _float | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
+def full(size: Sequence[SupportsIndex], fill_value: _complex | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'A tensor of one value, whose type decides the dtype unless one is given.'
-def full_like(input: Tensor, fill_value: _float | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, memory_format: _format | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
+def full_like(input: Tensor, fill_value: _complex | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, memory_format: _format | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     '``full`` with the shape of ``self``, and by default its dtype, device and layout.'
 def gather(input: Tensor, dim: SupportsIndex, index: Tensor, *, sparse_grad: _bool = False, out: Tensor | None = None) -> Tensor:
     'For dim 1, ``result[i, j] = self[i, index[i, j]]``.'
@@ -423,13 +426,13 @@ def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The greatest common divisor.'
 def gcd_(input: Tensor, other: Tensor) -> Tensor:
     'The in-place form of ``gcd``.'
-def ge(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def ge(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self >= other``.'
 def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The matrix of the products of each element of one vector with each of the other.'
-def greater(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def greater(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self > other``.'
-def greater_equal(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def greater_equal(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self >= other``.'
 def grid_sampler(input: Tensor, grid: Tensor, interpolation_mode: SupportsIndex, padding_mode: SupportsIndex, align_corners: _bool, *, out: Tensor | None = None) -> Tensor:
     '``nn.functional.grid_sample``, with each mode given by its number.'
@@ -447,17 +450,17 @@ def gru(data: Tensor, batch_sizes: Tensor, hx: Tensor, params: Sequence[Tensor],
     'The same for the data and the batch sizes of a packed sequence.'
 def gru_cell(input: Tensor, hx: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
     'The state of a GRU after one step.'
-def gt(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def gt(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self > other``.'
 def hamming_window(window_length: SupportsIndex, periodic: _bool = True, alpha: _float | Tensor = ..., beta: _float | Tensor = ..., *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'One period of ``alpha - beta * cos(t)``.'
 def hann_window(window_length: SupportsIndex, periodic: _bool = True, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'One period of a cosine, raised so that it starts at 0.'
-def hardshrink(input: Tensor, lambd: _float | Tensor = ..., *, out: Tensor | None = None) -> Tensor:
+def hardshrink(input: Tensor, lambd: _complex | Tensor = ..., *, out: Tensor | None = None) -> Tensor:
     'Zero in place of each element that is within ``lambd`` of it.'
 def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
     '1 where ``self`` is positive, ``values`` where it is zero, and 0 elsewhere.'
-def histc(input: Tensor, bins: SupportsIndex = 100, min: _float | Tensor = 0, max: _float | Tensor = 0, *, out: Tensor | None = None) -> Tensor:
+def histc(input: Tensor, bins: SupportsIndex = 100, min: _complex | Tensor = 0, max: _complex | Tensor = 0, *, out: Tensor | None = None) -> Tensor:
     'The counts in equal bins from ``min`` to ``max``; if those are equal, over all the values.'
 @overload
 def histogram(input: Tensor, bins: SupportsIndex = 100, *, range: Sequence[_float | Tensor] | None = None, weight: Tensor | None = None, density: _bool = False, out: Sequence[Tensor] | None = None) -> _results.histogram:
@@ -484,12 +487,12 @@ def igamma(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
 def igammac(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``1 - igamma(self, other)``, accurately.'
 def imag(input: Tensor) -> Tensor:
-    'Refused, since only a complex tensor stores an imaginary part.'
-def index_add(input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+    'A view of the imaginary part of a complex tensor.'
+def index_add(input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``index_add_`` into a copy.'
 def index_copy(input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``index_copy_`` into a copy.'
-def index_fill(input: Tensor, dim: SupportsIndex, index: Tensor, value: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def index_fill(input: Tensor, dim: SupportsIndex, index: Tensor, value: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``index_fill_`` into a copy.'
 def index_reduce(input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, reduce: _str, *, include_self: _bool = True, out: Tensor | None = None) -> Tensor:
     '``index_reduce_`` into a copy.'
@@ -503,7 +506,7 @@ def isclose(input: Tensor, other: Tensor, rtol: _float | Tensor = ..., atol: _fl
     'Whether ``|self - other| <= atol + rtol * |other|``.'
 def isfinite(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'Whether it is neither infinite nor NaN.'
-def isin(elements: Tensor | _float, test_elements: Tensor | _float, *, assume_unique: _bool = False, invert: _bool = False, out: Tensor | None = None) -> Tensor:
+def isin(elements: Tensor | _complex, test_elements: Tensor | _complex, *, assume_unique: _bool = False, invert: _bool = False, out: Tensor | None = None) -> Tensor:
     'Whether each element equals any of ``test_elements``. ``assume_unique`` is only a hint.'
 def isinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'Whether it is infinite.'
@@ -531,17 +534,17 @@ def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``self * 2 ** other``, even where the power alone would overflow.'
 def ldexp_(input: Tensor, other: Tensor) -> Tensor:
     'The in-place form of ``ldexp``.'
-def le(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def le(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self <= other``.'
-def lerp(input: Tensor, end: Tensor, weight: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def lerp(input: Tensor, end: Tensor, weight: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self + weight * (end - self)``, exact at both ends.'
-def less(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def less(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self < other``.'
-def less_equal(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def less_equal(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self <= other``.'
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The logarithm of the magnitude of the gamma function.'
-def linspace(start: Tensor | _float, end: Tensor | _float, steps: SupportsIndex, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
+def linspace(start: Tensor | _complex, end: Tensor | _complex, steps: SupportsIndex, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     '``steps`` evenly spaced numbers from ``start`` to ``end``, both included.'
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The natural logarithm.'
@@ -579,7 +582,7 @@ def logit(input: Tensor, eps: _float | Tensor | None = None, *, out: Tensor | No
     'The inverse of ``sigmoid``, after clamping to [eps, 1 - eps] if ``eps`` is given.'
 def logit_(input: Tensor, eps: _float | Tensor | None = None) -> Tensor:
     'The in-place form of ``logit``.'
-def logspace(start: Tensor | _float, end: Tensor | _float, steps: SupportsIndex, base: _float | Tensor = ..., *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
+def logspace(start: Tensor | _complex, end: Tensor | _complex, steps: SupportsIndex, base: _float | Tensor = ..., *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     '``base`` to the power of each number of ``linspace(start, end, steps)``.'
 def logsumexp(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
     '``log(sum(exp(self)))`` over ``dim``, without overflow.'
@@ -591,9 +594,9 @@ def lstm(data: Tensor, batch_sizes: Tensor, hx: Sequence[Tensor], params: Sequen
     'The same for the data and the batch sizes of a packed sequence.'
 def lstm_cell(input: Tensor, hx: Sequence[Tensor], w_ih: Tensor, w_hh: Tensor, b_ih: Tensor | None = None, b_hh: Tensor | None = None, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
     'The state of an LSTM after one step.'
-def lt(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def lt(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self < other``.'
-def masked_fill(input: Tensor, mask: Tensor, value: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``value``, a number or a 0-dim tensor, where the bool mask holds, and ``self`` elsewhere.'
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The elements of ``source``, in turn, where the bool mask holds, and ``self`` elsewhere.'
@@ -649,11 +652,11 @@ def movedim(input: Tensor, source: Sequence[SupportsIndex] | SupportsIndex, dest
     'Move dimensions to new places, keeping the order of the others.'
 def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The values sorted along the first dimension.'
-def mul(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def mul(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self * other``.'
 def multinomial(input: Tensor, num_samples: SupportsIndex, replacement: _bool = False, *, generator: Generator | None = None, out: Tensor | None = None) -> Tensor:
     'Indices drawn from each row, with probabilities in proportion to its weights.'
-def multiply(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def multiply(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self * other``.'
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The product of a matrix and a vector.'
@@ -671,7 +674,7 @@ def nanmedian(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 @overload
 def nanmedian(input: Tensor, dim: SupportsIndex, keepdim: _bool = False, *, out: Sequence[Tensor] | None = None) -> _results.nanmedian:
     'The middle value along ``dim``, or the lesser of two, and its index. NaN is left out.'
-def nanquantile(input: Tensor, q: Tensor | _float, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear', out: Tensor | None = None) -> Tensor:
+def nanquantile(input: Tensor, q: Tensor | _complex, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear', out: Tensor | None = None) -> Tensor:
     'The values below which the fractions ``q`` of those along ``dim``, or of all, lie. NaN is left out.'
 def nansum(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False, *, dtype: _dtype | type | None = None, out: Tensor | None = None) -> Tensor:
     '``sum``, with NaN left out.'
@@ -683,7 +686,7 @@ def narrow(input: Tensor, dim: SupportsIndex, start: SupportsIndex, length: Supp
     '``length`` entries of a dimension, from ``start`` on.'
 def narrow_copy(input: Tensor, dim: SupportsIndex, start: SupportsIndex, length: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
     '``narrow`` as a contiguous copy, and not a view.'
-def ne(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def ne(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self != other``.'
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``-self``.'
@@ -709,7 +712,7 @@ def normal(mean: _float | Tensor, std: Tensor, *, generator: Generator | None = 
 @overload
 def normal(mean: _float | Tensor, std: _float | Tensor, size: Sequence[SupportsIndex], *, dtype: _dtype | type | None = None, device: _device | _str | None = None, generator: Generator | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'Numbers from one normal distribution.'
-def not_equal(input: Tensor, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def not_equal(input: Tensor, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self != other``.'
 @overload
 def ones(size: Sequence[SupportsIndex], *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
@@ -733,11 +736,13 @@ def pixel_shuffle(input: Tensor, upscale_factor: SupportsIndex, *, out: Tensor |
     'Turn each ``r * r`` channels into one that is ``r`` times as high and as wide.'
 def pixel_unshuffle(input: Tensor, downscale_factor: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
     'The inverse of ``pixel_shuffle``.'
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
+    'The complex numbers that have these magnitudes and angles.'
 def polygamma(n: SupportsIndex, input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The derivative of order ``n`` of ``digamma``.'
 def positive(input: Tensor) -> Tensor:
     '``+self``, which is this tensor.'
-def pow(input: Tensor | _float, exponent: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def pow(input: Tensor | _complex, exponent: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self ** exponent``.'
 def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``leaky_relu`` with one learnt slope, or one for each channel along dimension 1.'
@@ -745,7 +750,7 @@ def prod(input: Tensor, dim: SupportsIndex | None = None, keepdim: _bool = False
     'The product over ``dim``, or over everything. Integers are multiplied as int64.'
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: _bool = False, *, out: Tensor | None = None) -> Tensor:
     '``put_`` into a copy.'
-def quantile(input: Tensor, q: Tensor | _float, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear', out: Tensor | None = None) -> Tensor:
+def quantile(input: Tensor, q: Tensor | _complex, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear', out: Tensor | None = None) -> Tensor:
     'The values below which the fractions ``q`` of those along ``dim``, or of all, lie. Any NaN makes them NaN.'
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'From radians to degrees.'
@@ -784,7 +789,7 @@ def randperm(n: SupportsIndex, *, dtype: _dtype | type | None = None, device: _d
 def ravel(input: Tensor) -> Tensor:
     'The elements as a contiguous vector, which is a copy only if it must be.'
 def real(input: Tensor) -> Tensor:
-    'The real part, which is this tensor.'
+    'A view of the real part; or this tensor, if it is real.'
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``1 / self``.'
 def reciprocal_(input: Tensor) -> Tensor:
@@ -793,9 +798,9 @@ def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``max(self, 0)``.'
 def relu_(input: Tensor) -> Tensor:
     'The in-place form of ``relu``.'
-def remainder(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def remainder(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self % other``, with the sign of ``other``.'
-def renorm(input: Tensor, p: _float | Tensor, dim: SupportsIndex, maxnorm: _float | Tensor, *, out: Tensor | None = None) -> Tensor:
+def renorm(input: Tensor, p: _complex | Tensor, dim: SupportsIndex, maxnorm: _complex | Tensor, *, out: Tensor | None = None) -> Tensor:
     'Scale down each slice along ``dim`` whose ``p``-norm exceeds ``maxnorm``.'
 @overload
 def repeat_interleave(input: Tensor, repeats: Tensor, dim: SupportsIndex | None = None, *, output_size: SupportsIndex | None = None, out: Tensor | None = None) -> Tensor:
@@ -848,23 +853,23 @@ def round_(input: Tensor, *, decimals: SupportsIndex) -> Tensor:
     'The in-place form of ``round``.'
 def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     'Join tensors along their first dimension, with a vector as a row.'
-def rrelu(input: Tensor, lower: _float | Tensor = ..., upper: _float | Tensor = ..., training: _bool = False, generator: Generator | None = None, *, out: Tensor | None = None) -> Tensor:
+def rrelu(input: Tensor, lower: _complex | Tensor = ..., upper: _complex | Tensor = ..., training: _bool = False, generator: Generator | None = None, *, out: Tensor | None = None) -> Tensor:
     '``leaky_relu`` with slopes drawn from [lower, upper) in training, and else their mean.'
-def rrelu_(input: Tensor, lower: _float | Tensor = ..., upper: _float | Tensor = ..., training: _bool = False, generator: Generator | None = None) -> Tensor:
+def rrelu_(input: Tensor, lower: _complex | Tensor = ..., upper: _complex | Tensor = ..., training: _bool = False, generator: Generator | None = None) -> Tensor:
     'The in-place form of ``rrelu``.'
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``1 / sqrt(self)``.'
 def rsqrt_(input: Tensor) -> Tensor:
     'The in-place form of ``rsqrt``.'
-def rsub(input: Tensor, other: Tensor | _float, alpha: _float | Tensor = 1, *, out: Tensor | None = None) -> Tensor:
+def rsub(input: Tensor, other: Tensor | _complex, alpha: _complex | Tensor = 1, *, out: Tensor | None = None) -> Tensor:
     '``other - alpha * self``.'
-def scalar_tensor(s: _float | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
+def scalar_tensor(s: _complex | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     "A 0-dim tensor, which has the default dtype whatever the number's type."
 def scatter_add(input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``scatter_add_`` into a copy.'
 def scatter_reduce(input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor, reduce: _str, *, include_self: _bool = True, out: Tensor | None = None) -> Tensor:
     '``scatter_reduce_`` into a copy.'
-def searchsorted(sorted_sequence: Tensor, input: Tensor | _float, *, out_int32: _bool = False, right: _bool = False, side: _str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+def searchsorted(sorted_sequence: Tensor, input: Tensor | _complex, *, out_int32: _bool = False, right: _bool = False, side: _str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     'Where each value would go in the sorted last dimension: before equals, unless ``right``.'
 def select(input: Tensor, dim: SupportsIndex, index: SupportsIndex) -> Tensor:
     'The part at one index of a dimension, without that dimension.'
@@ -877,7 +882,7 @@ def selu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def selu_(input: Tensor) -> Tensor:
     'The in-place form of ``selu``.'
 def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    '``self / |self|``, which for a real number is ``sign``.'
+    '``self / |self|``, and zero at zero. For a real number it is ``sign``.'
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``1 / (1 + exp(-self))``.'
 def sigmoid_(input: Tensor) -> Tensor:
@@ -927,7 +932,7 @@ def squeeze_copy(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | N
 def stack(tensors: Sequence[Tensor], dim: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
     'Join tensors of one shape along a new dimension.'
 @overload
-def std(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _float | Tensor | None = None, keepdim: _bool = False, out: Tensor | None = None) -> Tensor:
+def std(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _complex | Tensor | None = None, keepdim: _bool = False, out: Tensor | None = None) -> Tensor:
     'The standard deviation, dividing by the count less ``correction``, which is 1 by default.'
 @overload
 def std(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None, unbiased: _bool = True, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -936,7 +941,7 @@ def std(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None, unbi
 def std(input: Tensor, unbiased: _bool, *, out: Tensor | None = None) -> Tensor:
     'The standard deviation, with a correction of 1 if ``unbiased``, and else 0.'
 @overload
-def std_mean(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _float | Tensor | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
+def std_mean(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _complex | Tensor | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
     'The standard deviation and the mean, dividing by the count less ``correction``, which is 1 by default.'
 @overload
 def std_mean(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None, unbiased: _bool = True, keepdim: _bool = False, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
@@ -944,9 +949,9 @@ def std_mean(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None,
 @overload
 def std_mean(input: Tensor, unbiased: _bool, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
     'The standard deviation and the mean, with a correction of 1 if ``unbiased``, and else 0.'
-def sub(input: Tensor | _float, other: Tensor | _float, *, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def sub(input: Tensor | _complex, other: Tensor | _complex, *, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``self - alpha * other``.'
-def subtract(input: Tensor | _float, other: Tensor | _float, *, alpha: _float | Tensor = 1, out: Tensor | None = None) -> Tensor:
+def subtract(input: Tensor | _complex, other: Tensor | _complex, *, alpha: _complex | Tensor = 1, out: Tensor | None = None) -> Tensor:
     '``self - alpha * other``.'
 def sum(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False, *, dtype: _dtype | type | None = None, out: Tensor | None = None) -> Tensor:
     'The sum over ``dim``, or over everything. Integers are summed as int64.'
@@ -979,9 +984,9 @@ def tensor_split(input: Tensor, sections: SupportsIndex, dim: SupportsIndex = 0)
 @overload
 def tensor_split(input: Tensor, indices: Sequence[SupportsIndex], dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
     'The parts of a dimension before, between and after the indices.'
-def threshold(input: Tensor, threshold: _float | Tensor, value: _float | Tensor, *, out: Tensor | None = None) -> Tensor:
+def threshold(input: Tensor, threshold: _complex | Tensor, value: _complex | Tensor, *, out: Tensor | None = None) -> Tensor:
     '``value`` in place of each element that is at most ``threshold``.'
-def threshold_(input: Tensor, threshold: _float | Tensor, value: _float | Tensor) -> Tensor:
+def threshold_(input: Tensor, threshold: _complex | Tensor, value: _complex | Tensor) -> Tensor:
     'The in-place form of ``threshold``.'
 def tile(input: Tensor, dims: Sequence[SupportsIndex], *, out: Tensor | None = None) -> Tensor:
     '``repeat``, but leading dimensions that have no count are kept once.'
@@ -997,13 +1002,13 @@ def transpose_copy(input: Tensor, dim0: SupportsIndex, dim1: SupportsIndex, *, o
 def trapezoid(y: Tensor, x: Tensor, *, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
     'The integral along ``dim`` by the trapezoid rule, with ``y`` sampled at ``x``.'
 @overload
-def trapezoid(y: Tensor, *, dx: _float | Tensor = 1, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
+def trapezoid(y: Tensor, *, dx: _complex | Tensor = 1, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
     'The integral along ``dim`` by the trapezoid rule, with samples ``dx`` apart.'
 @overload
 def trapz(y: Tensor, x: Tensor, *, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
     'The integral along ``dim`` by the trapezoid rule, with ``y`` sampled at ``x``.'
 @overload
-def trapz(y: Tensor, *, dx: _float | Tensor = 1, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
+def trapz(y: Tensor, *, dx: _complex | Tensor = 1, dim: SupportsIndex = -1, out: Tensor | None = None) -> Tensor:
     'The integral along ``dim`` by the trapezoid rule, with samples ``dx`` apart.'
 def tril(input: Tensor, diagonal: SupportsIndex = 0, *, out: Tensor | None = None) -> Tensor:
     'Zero what lies above the given diagonal of the last two dimensions.'
@@ -1013,7 +1018,7 @@ def triu(input: Tensor, diagonal: SupportsIndex = 0, *, out: Tensor | None = Non
     'Zero what lies below the given diagonal of the last two dimensions.'
 def triu_indices(row: SupportsIndex, col: SupportsIndex, offset: SupportsIndex = 0, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False, out: Tensor | None = None) -> Tensor:
     'The rows, and under them the columns, of the elements that ``triu`` keeps.'
-def true_divide(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def true_divide(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``div`` with no rounding.'
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'Round towards zero.'
@@ -1038,7 +1043,7 @@ def unsqueeze(input: Tensor, dim: SupportsIndex) -> Tensor:
 def unsqueeze_copy(input: Tensor, dim: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
     '``unsqueeze`` as a contiguous copy, and not a view.'
 @overload
-def var(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _float | Tensor | None = None, keepdim: _bool = False, out: Tensor | None = None) -> Tensor:
+def var(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _complex | Tensor | None = None, keepdim: _bool = False, out: Tensor | None = None) -> Tensor:
     'The variance, dividing by the count less ``correction``, which is 1 by default.'
 @overload
 def var(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None, unbiased: _bool = True, keepdim: _bool = False, *, out: Tensor | None = None) -> Tensor:
@@ -1047,7 +1052,7 @@ def var(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None, unbi
 def var(input: Tensor, unbiased: _bool, *, out: Tensor | None = None) -> Tensor:
     'The variance, with a correction of 1 if ``unbiased``, and else 0.'
 @overload
-def var_mean(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _float | Tensor | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
+def var_mean(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _complex | Tensor | None = None, keepdim: _bool = False, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
     'The variance and the mean, dividing by the count less ``correction``, which is 1 by default.'
 @overload
 def var_mean(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None, unbiased: _bool = True, keepdim: _bool = False, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
@@ -1056,7 +1061,11 @@ def var_mean(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None,
 def var_mean(input: Tensor, unbiased: _bool, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, Tensor]:
     'The variance and the mean, with a correction of 1 if ``unbiased``, and else 0.'
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    'For real vectors, the same as ``dot``.'
+    '``dot`` with the conjugate of ``self``.'
+def view_as_complex(input: Tensor) -> Tensor:
+    'A view of the pairs of numbers in the last dimension as complex numbers.'
+def view_as_real(input: Tensor) -> Tensor:
+    'A view with a new last dimension, which holds the real and the imaginary part.'
 @overload
 def view_copy(input: Tensor, size: Sequence[SupportsIndex], *, out: Tensor | None = None) -> Tensor:
     'A contiguous copy with another shape, whatever the strides are.'
@@ -1072,14 +1081,14 @@ def vsplit(input: Tensor, indices: Sequence[SupportsIndex]) -> tuple[Tensor, ...
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     'Join tensors along their first dimension, with a vector as a row.'
 @overload
-def where(condition: Tensor, input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def where(condition: Tensor, input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self`` where the condition holds, and ``other`` elsewhere.'
 @overload
 def where(condition: Tensor, *, out: Sequence[Tensor] | None = None) -> tuple[Tensor, ...]:
     'The indices at which the condition holds, a tensor for each dimension.'
-def xlogy(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def xlogy(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self * log(other)``, but zero where ``self`` is, unless ``other`` is NaN.'
-def xlogy_(input: Tensor, other: Tensor | _float) -> Tensor:
+def xlogy_(input: Tensor, other: Tensor | _complex) -> Tensor:
     'The in-place form of ``xlogy``.'
 def zero_(input: Tensor) -> Tensor:
     'Set every element to zero.'

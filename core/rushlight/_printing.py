@@ -103,7 +103,7 @@ def _attributes(tensor: Tensor, options: _Options) -> list[str]:
         shows_size = tensor.ndim != 1
     else:
         shows_size = not options.edgeitems
-        implied_dtypes += [dtypes.int64, dtypes.bool_]
+        implied_dtypes += [dtypes.int64, dtypes.bool_, dtypes.of_python_type(complex)]
     attributes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
     if shows_size:
         attributes.append(f"size={tuple(tensor.shape)}")
@@ -142,12 +142,12 @@ def _contents(tensor: Tensor, indent: int, options: _Options) -> str:
         return "[...]"
     elided = [is_large and size > 2 * edge for size in tensor.shape]
     shown = _read(tensor, elided, edge)
-    write, width = _notation(shown.ravel().tolist(), tensor.is_floating_point(), options)
+    write, width = _element_notation(shown.ravel(), tensor.dtype, options)
 
     def nest(values: Any, dim: int) -> str:
         """The text of one block of ``shown``, whose opening bracket is in column indent + dim."""
         if dim == shown.ndim:
-            return write(values).rjust(width)
+            return write(values)
         items, is_row = [nest(value, dim + 1) for value in values], dim == shown.ndim - 1
         if elided[dim]:
             items.insert(edge, " ..." if is_row else "...")
@@ -175,6 +175,22 @@ def _read(tensor: Tensor, elided: list[bool], edge: int) -> NDArray[Any]:
         array = host.to_array(view if view.is_cpu else view.contiguous())
     pairs = zip(tensor.shape, elided, strict=True)
     return array.reshape([2 * edge if is_elided else size for size, is_elided in pairs])
+
+
+def _element_notation(
+    values: NDArray[Any], dtype: dtypes.dtype, options: _Options
+) -> tuple[Callable[[Any], str], int]:
+    """The same with padding. The two parts of complex numbers each get a notation."""
+    write, width = _notation(values.real.tolist(), dtype._is_inexact, options)
+    if not dtype.is_complex:
+        return lambda x: write(x).rjust(width), width
+    write_imag, imag_width = _notation(values.imag.tolist(), True, options)
+
+    def write_both(z: complex) -> str:
+        imag = write_imag(z.imag)
+        return f"{write(z.real).rjust(width)}{'' if imag[0] == '-' else '+'}{imag}j"
+
+    return write_both, width + imag_width + 1
 
 
 def _notation(

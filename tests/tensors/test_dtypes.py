@@ -90,5 +90,5 @@ def test_dtypes_that_are_only_names_are_refused_however_they_are_asked_for(dtype
 
 
 def test_a_dtype_that_the_device_lacks_is_named():
-    with pytest.raises(TypeError, match=r"cpu device does not support torch\.complex64"):
-        rl.zeros(2, dtype=rl.complex64)
+    with pytest.raises(TypeError, match=r"cpu device does not support torch\.uint16"):
+        rl.zeros(2, dtype=rl.uint16)

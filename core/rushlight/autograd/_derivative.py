@@ -10,6 +10,7 @@ from typing import Any
 
 from rushlight.autograd._node import Gradients, Node, attach, check_version, detached, freed
 from rushlight.autograd._saved import Packed
+from rushlight.dispatch.backend import complex_dtype_in
 from rushlight.dispatch.operator import Operator
 from rushlight.dispatch.schema import Schema
 from rushlight.dispatch.state import local
@@ -92,7 +93,11 @@ def _node_type(name: str) -> type[OperatorNode]:
 
 @functools.lru_cache(maxsize=4096)
 def recipe(
-    schema: Schema, derivative: Derivative, widths: tuple[int, ...], needed: tuple[bool, ...]
+    schema: Schema,
+    derivative: Derivative,
+    widths: tuple[int, ...],
+    needed: tuple[bool, ...],
+    conjugates: bool,
 ) -> Recipe:
     """``widths`` is the number of edges for each input, and ``needed`` has a flag for each edge."""
     active, start, remaining = [], 0, iter(widths)
@@ -115,8 +120,30 @@ def recipe(
         tuple(schema.positions[name] for name in impls),
         tuple(named[name] for name in results),
         tuple(layout.index(name) - len(_GIVEN) for name in tensors),
-        tuple((f, _picker(f, layout), edges, many) for f, edges, many in active),
+        tuple(
+            (_conjugating(f) if conjugates else f, _picker(f, layout), edges, many)
+            for f, edges, many in active
+        ),
     )
+
+
+def _conjugate(value: Any) -> Any:
+    if isinstance(value, (list, tuple)):
+        return list(map(_conjugate, value))
+    return value.conj() if isinstance(value, Tensor) else value
+
+
+def _conjugating(formula: Formula) -> Formula:
+    """A holomorphic formula gives ``grad * f'``, and the gradient is ``grad * conj(f')``."""
+    given = [name in ("grad", "grads") for name in _parameters(formula)]
+
+    def run(*values: Any) -> Any:
+        marked = list(zip(values, given, strict=True))
+        if not complex_dtype_in(tuple([x for x, is_given in marked if not is_given])):
+            return formula(*values)
+        return _conjugate(formula(*[_conjugate(x) if is_given else x for x, is_given in marked]))
+
+    return run
 
 
 def _picker(formula: Formula, layout: list[str]) -> Picker:

@@ -131,6 +131,11 @@ def _roots(name: str, outputs: Tensors, seeds: Seeds) -> list[tuple[Edge, Tensor
                     f"{name}: grad can be implicitly created only for scalar outputs; "
                     f"pass a gradient for the output of shape {impl.shape}"
                 )
+            if impl.dtype.is_complex:
+                raise RuntimeError(
+                    f"{name}: grad can be implicitly created only for real outputs, not "
+                    f"{impl.dtype}; pass a gradient, or take abs() or real first"
+                )
             seed = tensor._full_like(1)
         elif not isinstance(seed, Tensor):
             raise TypeError(f"{name}: a gradient must be a tensor, got {type(seed).__name__}")
@@ -138,6 +143,8 @@ def _roots(name: str, outputs: Tensors, seeds: Seeds) -> list[tuple[Edge, Tensor
             raise RuntimeError(
                 f"{name}: an output has shape {impl.shape} and its gradient {seed._impl.shape}"
             )
+        elif seed.is_complex() != impl.dtype.is_complex:
+            raise RuntimeError(f"{name}: an output is {impl.dtype} and its gradient {seed.dtype}")
         roots.append((edge, seed))
     return roots
 
@@ -271,7 +278,9 @@ def conform(gradient: Tensor, want: TensorImpl) -> Tensor:
     """Undo the broadcasting, promotion and move that the forward input went through."""
     gradient = gradient.sum_to_size(want.shape)
     if gradient._impl.dtype is not want.dtype or gradient._impl.device is not want.device:
-        gradient = gradient.to(want.device, want.dtype)
+        gradient = (gradient if want.dtype.is_complex else gradient.real).to(
+            want.device, want.dtype
+        )
     return gradient
 
 

@@ -44,8 +44,10 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         return self
     settle(self)
     if edge is None:
-        if not self._impl.dtype.is_floating_point:
-            raise RuntimeError(f"only floating-point tensors can require grad, not {self.dtype}")
+        if not self._impl.dtype._is_inexact:
+            raise RuntimeError(
+                f"only floating-point and complex tensors can require grad, not {self.dtype}"
+            )
         if self._counter is UNVERSIONED and not is_inference_mode_enabled():
             raise RuntimeError(
                 "an inference tensor cannot be made to require grad outside inference_mode; "
@@ -118,7 +120,7 @@ def _set_data(self: Tensor, source: Tensor) -> None:
     edge, old, impl = edge_of(self), self._impl, untracked(source._impl)
     is_same_wrapper = PYTHON in impl.keys and type(source) is type(self)
     storage = source._storage if is_same_wrapper else source.untyped_storage()
-    if edge is not None and not impl.dtype.is_floating_point:
+    if edge is not None and not impl.dtype._is_inexact:
         raise RuntimeError(f"the data of a tensor that requires grad cannot be {impl.dtype}")
     changes = (impl.shape, impl.dtype, impl.device) != (old.shape, old.dtype, old.device)
     if changes and not self.is_leaf:

@@ -6,12 +6,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight.autograd import _unrolled
-from rushlight.autograd._derivative import CONSTANT, Derivative, OperatorNode, Recipe, recipe
+from rushlight.autograd._derivative import (
+    CONSTANT,
+    Derivative,
+    OperatorNode,
+    Recipe,
+    Wirtinger,
+    recipe,
+)
 from rushlight.autograd._inference import UNVERSIONED, unsavable
 from rushlight.autograd._node import Edge, Node, attach, clock, twin, watchers
 from rushlight.autograd._saved import Packed, active
 from rushlight.autograd._views import check_writable, edge_of, is_composite_view, rebase
 from rushlight.autograd.anomaly_mode import is_anomaly_enabled, note_origin
+from rushlight.dispatch.backend import complex_dtype_in
 from rushlight.dispatch.keys import AUTOGRAD, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, redispatch, tensors_in
 from rushlight.tensors.tensor import Tensor
@@ -104,7 +112,8 @@ def _inputs(
     groups = [args[p] if isinstance(args[p], tuple) else (args[p],) for p in positions]
     widths = tuple(map(len, groups))
     keyed = tuple(isinstance(x, Tensor) and AUTOGRAD in x._impl.keys for xs in groups for x in xs)
-    usual = recipe(op.schema, derivative, widths, keyed) if any(keyed) else None
+    conjugates = not isinstance(derivative, Wirtinger) and complex_dtype_in(args) is not None
+    usual = recipe(op.schema, derivative, widths, keyed, conjugates) if any(keyed) else None
     untracked_count = keyed.count(False)
 
     def recipe_for(edges: list[Edge | None]) -> Recipe | None:
@@ -112,7 +121,8 @@ def _inputs(
             return usual
         if not any(edges):  # views carry the key whether or not they need a gradient
             return None
-        return recipe(op.schema, derivative, widths, tuple([edge is not None for edge in edges]))
+        needed = tuple([edge is not None for edge in edges])
+        return recipe(op.schema, derivative, widths, needed, conjugates)
 
     if any(isinstance(args[position], tuple) for position in positions):
 
@@ -192,7 +202,7 @@ def _recording(below: Plan, gather: Gather, recipe_for: RecipeFor, all_results: 
             node._results = [result._impl for result in results]
             for slot, result in enumerate(results):
                 attach(result, node, slot)
-        elif results[0]._impl.dtype.is_floating_point:
+        elif results[0]._impl.dtype._is_inexact:
             node = _make_node(recipe, edges, args, results)
             node._results = (results[0]._impl,)
             attach(results[0], node)
@@ -207,7 +217,7 @@ def _recording_in_place(name: str, below: Plan, gather: Gather, recipe_for: Reci
         edges = gather(args)
         recipe = recipe_for(edges)
         check_writable(name, target, recording=recipe is not None)
-        if recipe is None or not target._impl.dtype.is_floating_point:
+        if recipe is None or not target._impl.dtype._is_inexact:
             return below(*args)
         for position in recipe.arguments:  # the formulas need what is about to be overwritten
             saved = args[position]

@@ -38,7 +38,7 @@ def bind(recipe, node_type, below, general):
         returned = below({arguments})
         result = {first}
         impl = result._impl
-        if impl.dtype.is_floating_point:
+        if impl.dtype._is_inexact:
             node = new(node_type)
             node._edges = {edges},
             node._results = impl,

@@ -13,7 +13,8 @@ from typing import Any
 from rushlight.autograd._node import AccumulateGrad, Edge, Gradients, Node, supersede, tracked
 from rushlight.dispatch import state
 from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, DispatchKeySet, Plan
-from rushlight.dispatch.operator import Operator, redispatch, tensors_in
+from rushlight.dispatch.operator import Operator, operators, redispatch, tensors_in
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.placement import Placement
 from rushlight.tensors.tensor import Tensor
 
@@ -47,7 +48,7 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     if op.schema.written:
         return _counting(below, op.schema.written)
     if op.schema.returns_view:
-        return _linking(below, args[0]._impl.dtype.is_floating_point, op.schema.returns[0].is_list)
+        return _linking(below, args[0]._impl.dtype._is_inexact, op.schema.returns[0].is_list)
     return below
 
 
@@ -124,10 +125,28 @@ def edge_of(tensor: Tensor) -> Edge | None:
                 )
         elif base._edge is not None and base._counter is tensor._counter:  # else its data was set
             with state.using(state.DEFAULT):
-                impl = tensor._impl
-                supersede(tensor, base.as_strided(impl.shape, impl.strides, tensor._offset)._edge)
+                view = _region(base, tensor._impl, _start(tensor))
+                supersede(tensor, _like(view, tensor._impl)._edge)
         tensor._view = base, tensor._counter[0], origin
     return tensor._edge
+
+
+def _start(tensor: Tensor) -> int:
+    return tensor._offset * 2 if tensor._impl.dtype.is_complex else tensor._offset
+
+
+def _region(base: Tensor, part: TensorImpl, start: int) -> Tensor:
+    """The part of a base from the real number at ``start``: real, unless both are complex."""
+    if base.is_complex() == part.dtype.is_complex:
+        return base.as_strided(part.shape, part.strides, start // 2 if base.is_complex() else start)
+    if base.is_complex():
+        return operators["aten.view_as_real"](base).as_strided(part.shape, part.strides, start)
+    return base.as_strided((*part.shape, 2), (*[2 * step for step in part.strides], 1), start)
+
+
+def _like(region: Tensor, part: TensorImpl) -> Tensor:
+    is_split = part.dtype.is_complex and not region.is_complex()
+    return operators["aten.view_as_complex"](region) if is_split else region
 
 
 def check_writable(name: str, tensor: Tensor, recording: bool) -> None:
@@ -164,12 +183,12 @@ class CopySlices(Node):
 
     def __init__(self, base: Tensor, view: Tensor, writer: Edge) -> None:
         super().__init__((base._edge, writer), (base._impl,))
-        self._part, self._offset = view._impl, view._offset - base._offset
+        self._part, self._offset = view._impl, _start(view) - _start(base)
 
     def _apply(self, gradients: Gradients, needs: Sequence[object]) -> Sequence[Tensor | None]:
         (gradient,), (base,) = gradients, self._results
         rest = gradient.new_empty_strided(base.shape, base.strides).copy_(gradient)
-        part = rest.as_strided(self._part.shape, self._part.strides, self._offset)
-        written = part.clone()
+        part = _region(rest, self._part, self._offset)
+        written = _like(part.clone(), self._part)
         part.zero_()
         return rest, written

@@ -152,7 +152,7 @@ def record(
         if is_dirty:
             check_writable(name, output, recording=True)
             output._counter[0] += 1
-        if not output.is_floating_point() or _among(output, ctx._constant):
+        if not output.dtype._is_inexact or _among(output, ctx._constant):
             results[slot] = _as_constant(output, inputs, is_dirty)
         elif is_dirty:
             rebase(output, ctx, slot)

@@ -31,17 +31,24 @@ def _is_tracked(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
 
 
+def _size(tensor: Tensor) -> int:
+    """The count of its real numbers. A complex gradient is that for the two parts, as a pair."""
+    return tensor.numel() * (1 + tensor.is_complex())
+
+
 def _read(tensor: Tensor) -> Array:
-    return np.array(tensor.tolist(), np.float64).reshape(-1)
+    flat = np.array(tensor.tolist(), complex if tensor.is_complex() else float).reshape(-1)
+    return flat.view(np.float64)
 
 
 def _like(tensor: Tensor, values: Array) -> Tensor:
+    values = values.view(complex) if tensor.is_complex() else values
     return host.from_array(values.reshape(tensor.shape).astype(tensor.dtype._numpy), tensor.device)
 
 
 def _directions(tensor: Tensor, is_random: bool) -> Iterator[Array]:
     """Every axis of the tensor's space, or one random unit vector, the same at every call."""
-    size = tensor.numel()
+    size = _size(tensor)
     if is_random and size:
         direction = np.random.default_rng(size).standard_normal(size)
         yield direction / np.linalg.norm(direction)
@@ -58,7 +65,7 @@ class _Jacobians:
         outputs = self._evaluate()
         # One that is cut off from the graph is compared only if all are, as it may be meant to be.
         self.outputs = {at: y for at, y in enumerate(outputs) if _is_tracked(y)} or {
-            at: y for at, y in enumerate(outputs) if isinstance(y, Tensor) and y.is_floating_point()
+            at: y for at, y in enumerate(outputs) if isinstance(y, Tensor) and y.dtype._is_inexact
         }
         self._results = {at: y.clone() for at, y in self.outputs.items()}  # y may alias an input
 
@@ -66,8 +73,8 @@ class _Jacobians:
         return _as_tuple(self._func(*self._args))
 
     def _stack(self, vectors: list[Array], space: Tensor) -> Array:
-        matrix = np.array(vectors).reshape(len(vectors), space.numel())
-        if self._is_fast and space.numel():
+        matrix = np.array(vectors).reshape(len(vectors), _size(space))
+        if self._is_fast and _size(space):
             return matrix @ next(_directions(space, True))[:, None]
         return matrix
 
@@ -94,7 +101,7 @@ class _Jacobians:
         if result.requires_grad:
             found = grad(result, sources, _like(result, seed), retain_graph=True, allow_unused=True)
         return {
-            position: np.zeros(source.numel()) if gradient is None else _read(gradient)
+            position: np.zeros(_size(source)) if gradient is None else _read(gradient)
             for (position, source), gradient in zip(self.inputs.items(), found, strict=True)
         }
 
@@ -105,7 +112,7 @@ class _Jacobians:
             if result.requires_grad:
                 stack.enter_context(result.grad_fn.register_prehook(lambda _: (None,)))
             try:
-                return self.pull_back(at, np.zeros(result.numel()))
+                return self.pull_back(at, np.zeros(_size(result)))
             except Exception as error:
                 raise GradcheckError(
                     f"the backward fails if output {at} has an undefined gradient (None)"
@@ -123,7 +130,7 @@ def _check_inputs(inputs: tuple[Any, ...]) -> None:
     if not any(map(_is_tracked, inputs)):
         raise ValueError("gradcheck: at least one input must be a tensor that requires grad")
     for position, value in enumerate(inputs):
-        if _is_tracked(value) and value.dtype is not dtypes.float64:
+        if _is_tracked(value) and value.dtype.to_real() is not dtypes.float64:
             message = f"gradcheck: input {position} is {value.dtype}; use float64, or it may fail"
             warnings.warn(message, stacklevel=3)
         if _is_tracked(value) and value._impl.is_expanded:
@@ -139,7 +146,7 @@ def _check(
     numerical = {at: jacobians.numerical(x, eps) for at, x in jacobians.inputs.items()}
     for at, output in jacobians.outputs.items():
         first, second = jacobians.analytical(at), jacobians.analytical(at)
-        of_zero = jacobians.pull_back(at, np.zeros(output.numel()))
+        of_zero = jacobians.pull_back(at, np.zeros(_size(output)))
         for position, analytical in first.items():
             pair = f"output {at} with respect to input {position}"
             expected = numerical[position][at]
@@ -217,7 +224,7 @@ def gradgradcheck(
         return list(filter(_is_tracked, _as_tuple(func(*args))))
 
     def random_like(output: Tensor) -> Tensor:
-        seed = _like(output, generator.uniform(-1, 1, output.numel()))
+        seed = _like(output, generator.uniform(-1, 1, _size(output)))
         if gen_non_contig_grad_outputs:
             seed = seed.new_empty((*seed.shape, 2))[..., 0].copy_(seed)
         return seed.requires_grad_()

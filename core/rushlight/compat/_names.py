@@ -145,7 +145,7 @@ MODULES: dict[str, dict[str, Any]] = {
 svd_lowrank = _refused(_FACTORIZATIONS, "svd_lowrank")["svd_lowrank"]
 
 _ABSENT = {
-    _COMPLEX: "complex istft polar stft view_as_complex view_as_real",
+    _COMPLEX: "istft stft",
     _FACTORIZATIONS: (
         "cholesky cholesky_ex cholesky_inverse cholesky_solve det eig eigh eigvals eigvalsh inv "
         "inverse logdet lstsq lu lu_factor lu_solve matrix_exp matrix_rank pca_lowrank pinv "

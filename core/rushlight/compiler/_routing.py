@@ -10,11 +10,12 @@ from rushlight.compiler._decomposition import backend_of
 from rushlight.compiler._pending import Pending, lock
 from rushlight.compiler._steps import Site
 from rushlight.dispatch import keys as layers
+from rushlight.dispatch.backend import complex_dtype_in
 from rushlight.dispatch.deferral import ONLY, current
 from rushlight.dispatch.keys import ABOVE_DEVICES, CAPTURE, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, tensors_in
 from rushlight.dispatch.state import DEFAULT, below_layers, local
-from rushlight.ops import prims, reshaping, views
+from rushlight.ops import complex_parts, prims, reshaping, views
 
 #: The layers that a trace runs itself. A call that has any other below Capture is not deferred.
 _TRACED = ABOVE_DEVICES | {layers.BACKEND_SELECT}
@@ -96,7 +97,8 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     if (
         is_foreign
         or op.namespace not in ("aten", "prims")
-        or op in (views._as_strided, reshaping.view_dtype)
+        or op in (views._as_strided, reshaping.view_dtype, complex_parts.view_as_complex)
+        or complex_dtype_in(args)
     ):
         return _after_a_flush(op, None)
     is_whole = op.loop or op.shape_rule or op.generic

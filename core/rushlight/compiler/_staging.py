@@ -9,6 +9,7 @@ from operator import getitem
 from typing import Any
 
 from rushlight.compiler._decomposition import Untraceable, backend_of
+from rushlight.dispatch.backend import complex_dtype_in
 from rushlight.dispatch.keys import STAGE, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, map_tensors
 from rushlight.graph.graph import Graph, Node
@@ -94,6 +95,9 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
         described = op.shape_rule(*args)
     else:
         raise Untraceable(f"{op} has no shape rule")
+    results = (described,) if isinstance(described, TensorImpl) else described
+    if complex_dtype_in((*args, *[impl.dtype for impl in results])):
+        raise Untraceable("complex numbers are not deferred")
 
     def run(*args: Any) -> Any:
         graph, given = _current.graph, list(args)

@@ -41,18 +41,30 @@ class Backend(DeviceType):
         self.key = DispatchKey(self.name, DEVICE)
         self.key.planner = self._plan
         self.keys = frozenset({self.key})
+        self.dtypes |= {each for each in dtypes.COMPLEX if each.to_real() in self.dtypes}
         if not self.runtime.indexed:
             _unambiguous.add(self.keys)
 
-    def sources(self, op: Operator) -> Iterator[tuple[str, KernelPlanner]]:
+    def sources(
+        self, op: Operator, args: tuple[Any, ...] = ()
+    ) -> Iterator[tuple[str, KernelPlanner]]:
         """The ways to run an operator here, with descriptions, in the order that they are tried."""
         if library := op.library_kernels:
             shared = library.get(ANY_DEVICE if self.runtime.holds_data else FAKE)
             if planner := library.get(self.name) or shared:
                 yield "a library's kernel", planner
-        if planner := self.kernels.get(op.qualified_name):
+        planner, parts = (
+            self.kernels.get(op.qualified_name),
+            self.decompositions.get(op.qualified_name),
+        )
+        if (op.complex or planner or parts) and complex_dtype_in(args):
+            if op.complex:
+                yield "the rule for complex numbers", _decompose_complex
+            if op.decomposition or op.generic:  # a device gets them only if the core has no way
+                planner = parts = None
+        if planner:
             yield "its own kernel", self._guarded(op, planner)
-        if parts := self.decompositions.get(op.qualified_name):
+        if parts:
             yield "its own decomposition", lambda op, args: _decompose(op, args, parts)
         if op.generic:
             yield "the core's plan", self._generic
@@ -71,7 +83,7 @@ class Backend(DeviceType):
     def _plan(self, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
         if op.on_empty is not None and not all(x._impl.numel for x in tensors_in(args)):
             return below_layers(op.on_empty)
-        for _, planner in self.sources(op):
+        for _, planner in self.sources(op, args):
             if (plan := planner(op, args)) is not None:
                 return plan
         if op.is_library:
@@ -119,6 +131,25 @@ def _decompose(op: Operator, args: tuple[Any, ...], parts: Plan | None = None) -
     if op.shape_rule is not None and (parts or not op.staging):
         op.shape_rule(*args)  # the decomposition leaves the checks to it
     return below_layers(parts or op.parts(args))
+
+
+def _decompose_complex(op: Operator, args: tuple[Any, ...]) -> Plan | None:
+    assert op.complex is not None
+    return below_layers(op.complex) if op.loop else _decompose(op, args, op.complex)
+
+
+def complex_dtype_in(args: tuple[Any, ...]) -> dtypes.dtype | None:
+    """The first complex dtype that an argument has or names."""
+    for value in args:
+        if isinstance(value, Tensor):
+            value = value._impl.dtype
+        elif value.__class__ is tuple and value and value[0].__class__ is not int:
+            value = complex_dtype_in(value)
+        elif value.__class__ is complex:
+            value = dtypes.of_python_type(complex)
+        if value.__class__ is dtypes.dtype and value.is_complex:
+            return value
+    return None
 
 
 def _kernels(loaded: DeviceType) -> dict[str, KernelPlanner]:
@@ -197,7 +228,8 @@ def _device_of_mixed(op: Operator, args: tuple[Any, ...], impls: list[TensorImpl
 def _moved(scalar: Tensor, target: device) -> Tensor:
     dtype = scalar.dtype
     if dtype not in device_types[target._type].dtypes:
-        dtype = dtypes.float32 if dtype.is_floating_point else dtypes.int64
+        narrow = {dtypes.Category.FLOAT: dtypes.float32, dtypes.Category.COMPLEX: dtypes.complex64}
+        dtype = narrow.get(dtype._category, dtypes.int64)
     return scalar.to(target, dtype)
 
 

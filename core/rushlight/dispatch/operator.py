@@ -28,7 +28,7 @@ from rushlight.tensors.dtypes import dtype
 from rushlight.tensors.tensor import Tensor
 
 # Whether a value of one of these classes is in canonical form depends on its class alone.
-_SELF_EVIDENT = frozenset({Tensor, bool, int, float, str, type(None), dtype})
+_SELF_EVIDENT = frozenset({Tensor, bool, int, float, complex, str, type(None), dtype})
 
 operators: dict[str, Operator] = {}
 
@@ -50,6 +50,8 @@ class Operator(Unique):
     shape_rule: Callable[..., Any] | None = None
     #: The same computation in other operators.
     decomposition: Callable[..., Any] | None = None
+    #: The same for complex operands, where the operator has no kernel or loop that takes them.
+    complex: Callable[..., Any] | None = None
     #: From example arguments to the decomposition, with all done that it need not do each time.
     staging: Callable[..., Plan] | None = None
     #: The core's own planner for any device: ``(backend, args)`` to a plan, or to None.
@@ -236,7 +238,7 @@ def find(name: str) -> Operator:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, (int, float, np.generic))
+    return isinstance(value, (int, float, complex, np.generic))
 
 
 def _describe_value(value: Any) -> str:

@@ -23,7 +23,7 @@ from rushlight.tensors.runtime import resolve
 from rushlight.tensors.tensor import Tensor
 
 REQUIRED: Any = object()
-NUMBERS = (bool, int, float)
+NUMBERS: tuple[type, ...] = (bool, int, float, complex)
 _INT = frozenset({int})
 
 _SCHEMA = re.compile(r"\s*(?:(\w+)::)?(\w+)(?:\.(\w+))?\s*\((.*)\)\s*->\s*(.*\S)\s*", re.DOTALL)
@@ -65,7 +65,7 @@ def instance_of(kind: type) -> Callable[[Any], Any]:
 
 
 def as_number(value: Any) -> Any:
-    """A Python bool, int or float from one of those, a NumPy scalar or a one-element tensor."""
+    """A Python number from one of those, a NumPy scalar or a one-element tensor."""
     if value.__class__ in NUMBERS or isinstance(value, Variable):
         return value
     if isinstance(value, np.generic) or (
@@ -76,6 +76,12 @@ def as_number(value: Any) -> Any:
         if isinstance(value, kind):
             return kind(value)
     raise TypeError
+
+
+def _as_real(value: Any) -> Any:
+    if isinstance(number := as_number(value), complex):
+        raise TypeError
+    return number
 
 
 def _as_int(value: Any) -> int:
@@ -94,6 +100,8 @@ def as_dtype(value: Any) -> dtypes.dtype:
         return value
     if value is float:
         return dtypes.float64
+    if value is complex:
+        return dtypes.complex128
     if value is int or value is bool:
         return dtypes.of_python_type(value)
     raise TypeError(f"expected a dtype, got {value!r}")
@@ -103,7 +111,7 @@ def as_dtype(value: Any) -> dtypes.dtype:
 CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "Tensor": instance_of(Tensor),
     "Scalar": as_number,
-    "float": as_number,
+    "float": _as_real,
     "int": _as_int,
     "SymInt": _as_int,
     "bool": _as_bool,

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from rushlight.dispatch import state
+from rushlight.dispatch.backend import complex_dtype_in
 from rushlight.dispatch.keys import ABOVE_DEVICES, TRACE, DispatchKeySet, Plan
-from rushlight.dispatch.operator import Operator, map_tensors
+from rushlight.dispatch.operator import Operator, map_tensors, operators
 from rushlight.graph.graph import Graph, Node
 from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.strides import broadcast
 from rushlight.tensors.tensor import Tensor, assemble
 
 _TRACING = state.DEFAULT.including(frozenset({TRACE})).excluding(ABOVE_DEVICES).with_grad[False]
@@ -48,6 +50,20 @@ def _symbol(node: Node, impl: TensorImpl) -> Tensor:
     return assemble(impl, node, kind=Symbol)
 
 
+def pair(real: Tensor, imag: Tensor) -> Tensor:
+    """A complex symbol, which holds its parts. They get one shape, so that they are swept alike."""
+    graph, dtype, where = _recording.graph, real._impl.dtype, real._impl.device
+    assert graph is not None
+    shape = broadcast("complex", [real._impl.shape, imag._impl.shape])
+
+    def spread(part: Tensor) -> Tensor:
+        node = graph.call_function(operators["prims.convert"], (_node(part), dtype))
+        return _symbol(node, TensorImpl.dense(shape, dtype, where))
+
+    parts = [part if part._impl.shape == shape else spread(part) for part in (real, imag)]
+    return assemble(TensorImpl.dense(shape, dtype.to_complex(), where), parts, kind=Symbol)
+
+
 def _node(tensor: Tensor) -> Node:
     if not isinstance(tensor._storage, Node):
         raise RuntimeError("the body of a fused operator may use only the tensors passed to it")
@@ -78,6 +94,8 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     def run(*args: Any) -> Any:
         graph, keeps = _recording.graph, _recording.keeps
         assert graph is not None and keeps is not None
+        if op.complex is not None and op.namespace == "prims" and complex_dtype_in(args):
+            return op.complex(*args)
         if op.decomposition is not None and not keeps(op):
             return op.decomposition(*args)
         if op.shape_rule is None or op.schema.written:

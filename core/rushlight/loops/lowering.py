@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rushlight.graph.graph import Graph, Node
 from rushlight.loops.fusion import Dataflow
 from rushlight.loops.ir import Array, Kernel, Value
+from rushlight.loops.renderer import Launch
 from rushlight.tensors.dtypes import dtype, int64
+from rushlight.tensors.impl import TensorImpl
 
 #: The primitives that combine along a row, each with its instruction and how it combines.
 COMBINING = {
@@ -40,6 +42,14 @@ class Lowered:
     @functools.cached_property
     def results(self) -> tuple[Array, ...]:
         return tuple([array for array in self.kernel.arrays if array.written])
+
+    def arrays(self, operands: Sequence[TensorImpl]) -> Sequence[TensorImpl]:
+        """The kernel's arrays, given the results and then ``inputs``."""
+        return operands
+
+    def adapted(self, launch: Launch) -> Launch:
+        """The kernel's launch, as one that takes the results, ``inputs`` and ``scalars``."""
+        return launch
 
 
 def is_swept(node: Node) -> bool:
@@ -116,6 +126,8 @@ class Lowering:
             return (
                 flow.add(op, dtype, *operands, attribute=how) if is_swept(args[0]) else operands[0]
             )
+        if name == "convert" and operands[0].dtype is dtype:
+            return operands[0]
         if name == "check":
             self.errors.append((getattr(builtins, args[2]), args[3]))
             return flow.add(name, dtype, *operands, attribute=len(self.errors) - 1)

@@ -91,6 +91,16 @@ def composite(
     return decorate
 
 
+def on_complex(op: Operator) -> Callable[[_Function], _Function]:
+    """Give an operator a decomposition that takes the place of all else for complex operands."""
+
+    def register(rule: _Function) -> _Function:
+        op.complex = rule
+        return rule
+
+    return register
+
+
 def staged(schema: str, **options: Any) -> Declare:
     """A composite in two stages, for those that are called most.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rushlight.autograd._derivative import Derivative
+from rushlight.autograd._derivative import Derivative, Wirtinger
 from rushlight.dispatch.operator import Operator
 from rushlight.ops import _promotion as rules
 from rushlight.ops._declare import Declare, declare, in_place_form
@@ -33,6 +33,7 @@ def pointwise(
     *,
     backward: dict[str, Callable[..., Tensor]] | None = None,
     node: str | None = None,
+    holomorphic: bool = True,
     in_place: bool = True,
     in_place_variants: str | None = None,
     **options: Any,
@@ -48,7 +49,7 @@ def pointwise(
         op = loop.op
         if backward is not None:
             fused = {name: _fuse(loop, name, formula) for name, formula in backward.items()}
-            op.derivative = Derivative(node, None, **fused)
+            op.derivative = (Derivative if holomorphic else Wirtinger)(node, None, **fused)
         if "!" in schema:
             op.shape_rule = op.decomposition = op.batching = None
         elif in_place and op.schema.takes_self:

@@ -17,8 +17,8 @@ from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator, operators, tensors_in
 from rushlight.dispatch.schema import DYNAMIC, Argument
 from rushlight.dispatch.state import below_layers
-from rushlight.graph.tracing import is_tracing, trace
-from rushlight.loops import binding, iteration, lowering, splitting
+from rushlight.graph.tracing import is_tracing
+from rushlight.loops import binding, iteration, lowering, pairs, splitting
 from rushlight.loops.renderer import Launch
 from rushlight.ops import _promotion as rules
 from rushlight.ops._declare import check_storable
@@ -52,6 +52,8 @@ class Form(NamedTuple):
     explain: binding.Explain
 
 
+#: For a body that holds for real numbers alone, the one to run on complex ones.
+complex_bodies: dict[Callable[..., Any], Callable[..., Any]] = {}
 _forms: dict[tuple[Any, ...], Form] = {}
 _FORM_LIMIT = 4096
 
@@ -100,8 +102,8 @@ class Loop:
         return parameter.is_tensor and parameter.name not in self.keep
 
     def common_dtype(self, args: Sequence[Any]) -> dtypes.dtype:
-        pairs = zip(self.op.schema.arguments, args, strict=True)
-        common = rules.common_dtype([value for each, value in pairs if self.promotes(each)])
+        given = zip(self.op.schema.arguments, args, strict=True)
+        common = rules.common_dtype([value for each, value in given if self.promotes(each)])
         common = rules.promoted(common, self.promotion)
         if self.promotion is not rules.NONE:
             common = self.argument(args, "dtype") or common
@@ -141,10 +143,16 @@ class Loop:
             return None
         if parameter.type == "Scalar" and value is parameter.default:
             return None
-        if isinstance(value, float) and not common.is_floating_point:
+        if isinstance(value, complex) and not common.is_complex:
+            raise RuntimeError(
+                f"{self.op.name}: for {common} tensors, {parameter.name} must not be complex"
+            )
+        if isinstance(value, float) and not common._is_inexact:
             raise RuntimeError(
                 f"{self.op.name}: for {common} tensors, {parameter.name} must not be a float"
             )
+        if parameter.type == "float":
+            common = common.to_real()
         return common if self.promotion is rules.COMPARE else dtypes.widened(common)
 
     def _evaluate(self, values: dict[str, Any], common: dtypes.dtype) -> tuple[Tensor, ...]:
@@ -157,8 +165,9 @@ class Loop:
                 if value._impl.dtype is not wide or value._impl.shape:
                     value = _convert(value, common)  # a scalar keeps its precision
                 values[parameter.name] = _convert(value, wide)
-        code = self.body.__code__
-        returned = self.body(*[values[name] for name in code.co_varnames[: code.co_argcount]])
+        body = complex_bodies.get(self.body, self.body) if common.is_complex else self.body
+        code = body.__code__
+        returned = body(*[values[name] for name in code.co_varnames[: code.co_argcount]])
         results = list(returned) if isinstance(returned, tuple) else [returned]
         for slot, result in enumerate(results):
             kept = slot < len(schema.returns) and schema.returns[slot].name in self.keep
@@ -205,7 +214,12 @@ class Loop:
                 value = _Operand(dtype, ())
             signature.append(value)
         default = dtypes.get_default_dtype()
-        return _trace(self, tuple(signature), call.common, call.device, extras, default)
+        try:
+            return _trace(self, tuple(signature), call.common, call.device, extras, default)
+        except NotImplementedError:
+            if not call.common.is_complex:
+                raise
+        raise NotImplementedError(f"{self.op.name}: not implemented for {call.common}")
 
     def form(self, args: Sequence[Any], extras: frozenset[str]) -> tuple[Call, Form]:
         """``extras`` are the optional primitives that the kernel may use."""
@@ -303,8 +317,10 @@ class Loop:
         if results[0].numel or any(result.numel for result in results):
             kernel = form.lowered.kernel
             operands = results + [args[position]._impl for position in form.wiring.inputs]
-            geometry = iteration.geometry_of(call.shape, call.dims, operands, kernel.positions)
+            arrays = form.lowered.arrays(operands)
+            geometry = iteration.geometry_of(call.shape, call.dims, arrays, kernel.positions)
             launch = splitting.render(backend.renderer, kernel, geometry, call.device)
+            launch = form.lowered.adapted(launch)
         length = math.prod([call.shape[dim] for dim in call.dims]) if call.dims else 1
         return binding.bind(self.op, launch, form.wiring, returned, (length,), form.explain)
 
@@ -375,4 +391,4 @@ def _trace(
 
     inputs = {name: TensorImpl.dense(x.shape, x.dtype, where) for name, x in operands.items()}
     scalars = [name for name, operand in operands.items() if not operand.shape]
-    return lowering.lower(trace(run, inputs, keeps), scalars, has_rows=loop.along is not None)
+    return pairs.lower(run, inputs, keeps, scalars, has_rows=loop.along is not None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 from rushlight.ops._declare import function
 from rushlight.tensors import dtypes
@@ -31,6 +31,8 @@ NUMERIC = ANY - {Category.BOOL}
 INTEGRAL = frozenset({Category.BOOL, Category.INTEGER})
 INTEGER = frozenset({Category.INTEGER})
 FLOATING = frozenset({Category.FLOAT})
+INEXACT = FLOATING | {Category.COMPLEX}
+REAL = ANY - {Category.COMPLEX}
 
 
 def common_dtype(operands: Iterable[Any]) -> dtypes.dtype:
@@ -56,7 +58,7 @@ def promoted(common: dtypes.dtype, promotion: Promotion) -> dtypes.dtype:
 def result_type(tensor1: Tensor | float, tensor2: Tensor | float) -> dtypes.dtype:
     """The dtype of arithmetic between two tensors or numbers."""
     for operand in (tensor1, tensor2):
-        if not isinstance(operand, (Tensor, int, float)):
+        if not isinstance(operand, (Tensor, int, float, complex)):
             raise TypeError(f"result_type: expected a tensor or a number, got {operand!r}")
     return common_dtype((tensor1, tensor2))
 
@@ -65,7 +67,13 @@ def fit(name: str, number: float, dtype: dtypes.dtype) -> float:
     """The Python number that an element of the dtype would hold, if it does not overflow."""
     if dtype is dtypes.bool_:
         return bool(number)
-    if dtype.is_floating_point:
+    if dtype.is_complex:
+        parts = [fit(name, part, dtype.to_real()) for part in (number.real, number.imag)]
+        return cast(float, complex(*parts))
+    if isinstance(number, complex):
+        if not number.imag:
+            return fit(name, number.real, dtype)
+    elif dtype.is_floating_point:
         if (
             abs(number) <= 65504
             or not math.isfinite(number)
@@ -83,6 +91,8 @@ def fit(name: str, number: float, dtype: dtypes.dtype) -> float:
 
 def wrap(number: float, dtype: dtypes.dtype) -> float:
     """A Python number as the dtype's kind of number; an integer keeps its low bits."""
+    if dtype.is_complex:
+        return number
     if dtype._category is not Category.INTEGER:
         return bool(number) if dtype is dtypes.bool_ else float(number)
     if not -(1 << 63) <= number < 1 << 63:

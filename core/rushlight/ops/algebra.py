@@ -1,18 +1,17 @@
-"""The less common arithmetic: divisors, extremes that pass over NaN, and the parts of a number."""
+"""The less common arithmetic: divisors, and extremes that pass over NaN."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from rushlight.autograd._derivative import CONSTANT, Derivative
+from rushlight.dispatch.backend import complex_dtype_in
 from rushlight.ops import prims
 from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import INT_TO_FLOAT, INTEGER, common_dtype
-from rushlight.ops.arithmetic import pow, require_a_tensor, sub, where, zero_gradient
+from rushlight.ops._promotion import INTEGER, common_dtype
+from rushlight.ops.arithmetic import pow, require_a_tensor, sub, where
 from rushlight.tensors import dtypes
-from rushlight.tensors.tensor import Tensor, extend
+from rushlight.tensors.tensor import Tensor
 
 _STEPS_PER_LAUNCH = 4
 
@@ -37,16 +36,19 @@ def positive(self: Tensor) -> Tensor:
 
 @composite("float_power(Tensor self, Tensor exponent) -> Tensor", numbers=("self", "exponent"))
 def float_power(self: Any, exponent: Any) -> Tensor:
-    """``self ** exponent`` in float64."""
+    """``self ** exponent`` in float64, or in complex128."""
     require_a_tensor("float_power", self, exponent)
-    return pow(*[x.double() if isinstance(x, Tensor) else float(x) for x in (self, exponent)])
+    is_complex = complex_dtype_in((self, exponent))
+    dtype, kind = (dtypes.complex128, complex) if is_complex else (dtypes.float64, float)
+    return pow(*[x.to(dtype) if isinstance(x, Tensor) else kind(x) for x in (self, exponent)])
 
 
 @composite("float_power_(Tensor(a!) self, Tensor exponent) -> Tensor(a!)", numbers=("exponent",))
 def float_power_(self: Tensor, exponent: Tensor) -> Tensor:
     """The in-place form of ``float_power``."""
-    if self.dtype is not dtypes.float64:
-        raise RuntimeError(f"float_power_: the result is float64, but the tensor is {self.dtype}")
+    dtype = dtypes.complex128 if complex_dtype_in((self, exponent)) else dtypes.float64
+    if self.dtype is not dtype:
+        raise RuntimeError(f"float_power_: the result is {dtype}, but the tensor is {self.dtype}")
     return self.pow_(exponent)
 
 
@@ -118,63 +120,3 @@ def lcm(self: Tensor, other: Tensor) -> Tensor:
     """The least common multiple."""
     divisor = _divisor("lcm", self, other)
     return (self // where(divisor == 0, 1, divisor) * other).abs()
-
-
-# The parts of a real number, regarded as a complex one
-
-
-@composite("real(Tensor(a) self) -> Tensor(a)", variants="function")
-def real(self: Tensor) -> Tensor:
-    """The real part, which is this tensor."""
-    return self
-
-
-@composite("imag(Tensor(a) self) -> Tensor(a)", variants="function")
-def imag(self: Tensor) -> Tensor:
-    """Refused, since only a complex tensor stores an imaginary part."""
-    raise RuntimeError(f"imag: a tensor of {self.dtype} has no imaginary part")
-
-
-for _part in (real, imag):
-    extend(_part.name, property(_part, doc=_part.__doc__))
-
-
-@composite("conj(Tensor(a) self) -> Tensor(a)")
-def conj(self: Tensor) -> Tensor:
-    """The complex conjugate, which is this tensor."""
-    return self
-
-
-@composite("conj_physical(Tensor self) -> Tensor")
-def conj_physical(self: Tensor) -> Tensor:
-    """The complex conjugate, which is this tensor."""
-    return self
-
-
-@composite("conj_physical_(Tensor(a!) self) -> Tensor(a!)")
-def conj_physical_(self: Tensor) -> Tensor:
-    """The in-place form of ``conj_physical``."""
-    return self
-
-
-@pointwise("isreal(Tensor self) -> Tensor", in_place=False, derivative=CONSTANT)
-def isreal(self: Tensor) -> Tensor:
-    """Whether the imaginary part is zero, as it is throughout a real tensor."""
-    return self._full_like(1).bool()
-
-
-@pointwise("sgn(Tensor self) -> Tensor", derivative=Derivative(self=zero_gradient))
-def sgn(self: Tensor) -> Tensor:
-    """``self / |self|``, which for a real number is ``sign``."""
-    return self.sign()
-
-
-@pointwise(
-    "angle(Tensor self) -> Tensor",
-    promotion=INT_TO_FLOAT,
-    in_place=False,
-    derivative=Derivative(self=zero_gradient),
-)
-def angle(self: Tensor) -> Tensor:
-    """The angle from the positive real axis: pi if negative, and else 0. NaN passes through."""
-    return where(self < 0, math.pi, where(self >= 0, 0, self))

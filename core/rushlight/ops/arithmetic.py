@@ -11,7 +11,7 @@ from rushlight.dispatch.operator import Operator, operators
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, functions, synonyms
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC, common_dtype, fit
+from rushlight.ops._promotion import INEXACT, INT_TO_FLOAT, NUMERIC, common_dtype, fit
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor, extend
 
@@ -167,7 +167,7 @@ _STEPPED = Derivative("DivBackward2", self=zero_gradient, other=zero_gradient)
 )
 def floor_divide(self: Tensor, other: Tensor) -> Tensor:
     """``self // other``, as Python computes it."""
-    if not self.is_floating_point():
+    if not self.dtype._is_inexact:
         return prims.floor_divide(self, _nonzero(other))
     # Flooring self / other would be off by one where that quotient rounds up to an integer.
     left = self.fmod(other)
@@ -183,7 +183,7 @@ def floor_divide(self: Tensor, other: Tensor) -> Tensor:
     derivative=_STEPPED,
 )
 def _trunc_divide(self: Tensor, other: Tensor) -> Tensor:
-    if self.is_floating_point():
+    if self.dtype._is_inexact:
         return (self / other).trunc()
     floored = self // other
     return floored + ((floored * other != self) & ((self < 0) != (other < 0)))
@@ -239,7 +239,7 @@ def true_divide_(self: Tensor, other: Tensor) -> Tensor:
 )
 def remainder(self: Tensor, other: Tensor) -> Tensor:
     """``self % other``, with the sign of ``other``."""
-    if not self.is_floating_point():
+    if not self.dtype._is_inexact:
         return self - self // other * other
     left = self.fmod(other)
     return where(_signs_differ(left, other), left + other, left)
@@ -255,7 +255,7 @@ def remainder(self: Tensor, other: Tensor) -> Tensor:
 )
 def fmod(self: Tensor, other: Tensor) -> Tensor:
     """The remainder with the sign of ``self``."""
-    if self.is_floating_point():
+    if self.dtype._is_inexact:
         return prims.fmod(self, other)
     return self - self._trunc_divide(other) * other
 
@@ -271,7 +271,8 @@ def neg(self: Tensor) -> Tensor:
 @pointwise(
     "abs(Tensor self) -> Tensor",
     accepts=NUMERIC,
-    backward={"self": lambda grad, self: grad * self.sign()},
+    backward={"self": lambda grad, self: grad * self.sgn()},
+    holomorphic=False,
 )
 def abs(self: Tensor) -> Tensor:
     """The magnitude."""
@@ -312,12 +313,13 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
             exponent == 0, 0, grad * (exponent * self ** (exponent - 1))
         ),
         "exponent": lambda grad, self, exponent, result: (
-            grad * where((self == 0) & (exponent >= 0), 0, result * self.log())
+            grad
+            * where((self == 0) & exponent.isreal() & (exponent.real >= 0), 0, result * self.log())
         ),
     },
 )
 def _pow(self: Tensor, exponent: Tensor) -> Tensor:
-    return (prims.pow if self.is_floating_point() else _integer_power)(self, exponent)
+    return (prims.pow if self.dtype._is_inexact else _integer_power)(self, exponent)
 
 
 @pointwise(
@@ -346,9 +348,9 @@ def _power(self: Any, exponent: Any, suffix: str) -> Tensor:
     if exponent is True or exponent is False:  # a bool tensor stays one
         power = self.clone() if exponent else self._pow_by_products(0, 0).to(self.dtype)
         return self.copy_(power) if suffix else power
-    if isinstance(exponent, int) and exponent < 0 and not self.is_floating_point():
+    if isinstance(exponent, int) and exponent < 0 and not self.dtype._is_inexact:
         raise RuntimeError("pow: integers to negative integer powers are not allowed")
-    if not isinstance(exponent, Tensor):
+    if not isinstance(exponent, (Tensor, complex)):
         if exponent in (0.5, -0.5):
             return operators[("aten.sqrt" if exponent > 0 else "aten.rsqrt") + suffix](self)
         if exponent in (-2, -1, 0, 1, 2, 3):
@@ -481,7 +483,7 @@ def addcmul(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor) -> Te
 
 @pointwise(
     "addcdiv(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor",
-    accepts=FLOATING,
+    accepts=INEXACT,
 )
 def addcdiv(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor) -> Tensor:
     """``self + value * tensor1 / tensor2``."""
@@ -490,7 +492,7 @@ def addcdiv(self: Tensor, tensor1: Tensor, tensor2: Tensor, value: Tensor) -> Te
 
 @pointwise(
     "lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor",
-    accepts=FLOATING,
+    accepts=INEXACT,
     numbers=("weight",),
 )
 def lerp(self: Tensor, end: Tensor, weight: Tensor) -> Tensor:

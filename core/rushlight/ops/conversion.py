@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import AUTOGRAD, Plan
 from rushlight.dispatch.schema import ArgumentError, as_dtype
 from rushlight.dispatch.state import below_layers, local
+from rushlight.dispatch.warning import warn
 from rushlight.loops.iteration import check_distinct_elements
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, function, planned
@@ -31,8 +32,15 @@ function(host.from_numpy)
 _DEVICE_LIKE = str, devices.device, type(None)
 
 
+def _guard_parts(source: dtypes.dtype, target: dtypes.dtype) -> Callable[..., None] | None:
+    if not source.is_complex or target.is_complex or target is dtypes.bool_:
+        return None
+    return lambda *args: warn(f"converting {source} to {target} discards the imaginary part")
+
+
 @pointwise(
     "_convert(Tensor self, ScalarType dtype) -> Tensor",
+    guard=lambda self, dtype: _guard_parts(self.dtype, dtype),
     promotion=NONE,
     in_place=False,
     derivative=Derivative("ToCopyBackward0", self=lambda grad: grad),
@@ -64,7 +72,9 @@ def copy_(backend: Backend, self: Tensor, src: Any, non_blocking: bool) -> Plan:
 
 
 copy_.crosses_devices = True
-_same_device = copy_.loop = Loop(copy_, lambda src: src, NONE)
+_same_device = copy_.loop = Loop(
+    copy_, lambda src: src, NONE, guard=lambda self, src, _: _guard_parts(src.dtype, self.dtype)
+)
 
 
 def _transfer(self: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
@@ -228,8 +238,21 @@ def _shorthand(name: str, target: dtypes.dtype | devices.device) -> None:
 
 _shorthand("cpu", devices.CPU)
 for _name, _dtype in zip(
-    ("bool", "byte", "char", "short", "int", "long", "half", "bfloat16", "float", "double"),
-    dtypes.REAL,
+    [
+        "bool",
+        "byte",
+        "char",
+        "short",
+        "int",
+        "long",
+        "half",
+        "bfloat16",
+        "float",
+        "double",
+        "cfloat",
+        "cdouble",
+    ],
+    (*dtypes.REAL, *dtypes.COMPLEX),
     strict=True,
 ):
     _shorthand(_name, _dtype)

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from rushlight.autograd._derivative import CONSTANT, Derivative
 from rushlight.autograd._inference import marked
 from rushlight.dispatch import deferral
-from rushlight.dispatch.backend import Backend
+from rushlight.dispatch.backend import Backend, complex_dtype_in
 from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import forget_plans
-from rushlight.dispatch.schema import as_dtype
+from rushlight.dispatch.schema import NUMBERS, as_dtype
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, function, planned
 from rushlight.ops._families import pointwise
@@ -223,6 +223,8 @@ def _ramp_(self: Tensor, start: Tensor, step: Tensor) -> Tensor:
 @composite(f"arange.start_step(Scalar start, Scalar end, Scalar step=1, {OPTIONS}) -> Tensor")
 def arange_between(start: float, end: float, step: float, dtype: DType, device: Device) -> Tensor:
     """The numbers from ``start`` up to ``end``, which is left out, in steps of ``step``."""
+    if complex_dtype_in((start, end, step, dtype)):
+        raise NotImplementedError("arange: not implemented for complex numbers; see linspace")
     if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise RuntimeError(f"arange: cannot go from {start} to {end} in steps of {step}")
     dtype = dtype or dtypes.promote_types(common_dtype((start, end, step)), dtypes.int64)
@@ -268,8 +270,8 @@ def _leaf_dtypes(data: Any, found: set[Any], depth: int = 0) -> Any:
     if isinstance(data, (np.ndarray, np.generic)):
         found.add(host.dtype_of(np.asarray(data)))
         return data
-    if isinstance(data, (int, float)):
-        found.add(dtypes.of_python_type(next(k for k in (bool, int, float) if isinstance(data, k))))
+    if isinstance(data, NUMBERS):
+        found.add(dtypes.of_python_type(next(k for k in NUMBERS if isinstance(data, k))))
         return data
     if isinstance(data, (str, bytes, dict)) or not (
         hasattr(data, "__len__") and hasattr(data, "__getitem__")
@@ -278,7 +280,7 @@ def _leaf_dtypes(data: Any, found: set[Any], depth: int = 0) -> Any:
     if depth >= _MAX_NESTING:
         raise ValueError(f"tensor: the data is nested more than {_MAX_NESTING} deep")
     kinds = set(map(type, data))
-    if kinds <= {bool, int, float}:
+    if kinds.issubset(NUMBERS):
         found.update(map(dtypes.of_python_type, kinds))
         return data
     return [_leaf_dtypes(item, found, depth + 1) for item in data]

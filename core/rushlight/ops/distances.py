@@ -45,7 +45,8 @@ def norm(
     if isinstance(p, str) and (p != "fro" or (isinstance(dims, tuple) and len(dims) > 2)):
         raise RuntimeError(f"norm: there is no {p!r} norm over dim={dim}")
     if dtype is not None:
-        if not input.is_floating_point() or dtypes.promote_types(input.dtype, dtype) is not dtype:
+        is_alike = input.dtype._is_inexact and input.dtype._category is dtype._category
+        if not is_alike or dtypes.promote_types(input.dtype, dtype) is not dtype:
             raise RuntimeError(f"norm: cannot take the norm of {input.dtype} in {dtype}")
         input = input.to(dtype)
     return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dims, keepdim)

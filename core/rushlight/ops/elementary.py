@@ -87,7 +87,7 @@ def atan2(self: Tensor, other: Tensor) -> Tensor:
 
 def _rounding(name: str, doc: str, rule: Callable[[Tensor], Tensor]) -> Operator:
     def body(self: Tensor) -> Tensor:
-        return rule(self) if self.is_floating_point() else self
+        return rule(self) if self.dtype._is_inexact else self
 
     body.__doc__ = doc
     derivative = Derivative(self=zero_gradient)

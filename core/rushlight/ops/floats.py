@@ -12,6 +12,7 @@ from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NONE, common_dtype
 from rushlight.ops.arithmetic import where, zero_gradient
+from rushlight.ops.complex_parts import join, view_as_real
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor
 
@@ -154,10 +155,14 @@ _STAND_INS = "float? nan=None, float? posinf=None, float? neginf=None"
 @composite(f"nan_to_num(Tensor self, {_STAND_INS}) -> Tensor")
 def nan_to_num(self: Tensor, *given: float | None) -> Tensor:
     """Replace NaN and the infinities: by default with zero and the ends of the dtype's range."""
+    if self.is_complex():
+        return join(nan_to_num(self.real, *given), nan_to_num(self.imag, *given))
     return self._nan_to_num(*_stand_ins(self, *given)) if self.is_floating_point() else self.clone()
 
 
 @composite(f"nan_to_num_(Tensor(a!) self, {_STAND_INS}) -> Tensor(a!)")
 def nan_to_num_(self: Tensor, *given: float | None) -> Tensor:
     """The in-place form of ``nan_to_num``."""
+    if self.is_complex():
+        nan_to_num_(view_as_real(self), *given)
     return self._nan_to_num_(*_stand_ins(self, *given)) if self.is_floating_point() else self

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT
+from rushlight.ops._promotion import FLOATING, INEXACT, INT_TO_FLOAT
 from rushlight.ops.arithmetic import either_number, where
 from rushlight.ops.elementary import real_function
 from rushlight.ops.floats import times_power_of_two
@@ -53,7 +53,7 @@ def _gap(x: Tensor, y: Tensor) -> Tensor:
 
 @pointwise(
     "logaddexp(Tensor self, Tensor other) -> Tensor",
-    accepts=FLOATING,
+    accepts=INEXACT,
     in_place=False,
     backward={
         "self": lambda grad, self, other: grad * (self - other).sigmoid(),

@@ -11,7 +11,7 @@ from rushlight.dispatch.operator import Operator
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, synonyms
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import COMPARE, INTEGER, INTEGRAL, NONE
+from rushlight.ops._promotion import COMPARE, INTEGER, INTEGRAL, NONE, REAL
 from rushlight.ops.arithmetic import either_number, where
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor
@@ -108,13 +108,13 @@ def isfinite(self: Tensor) -> Tensor:
     return self.abs() < math.inf if self.is_floating_point() else self == self
 
 
-@pointwise("isposinf(Tensor self) -> Tensor", in_place=False, derivative=CONSTANT)
+@pointwise("isposinf(Tensor self) -> Tensor", accepts=REAL, in_place=False, derivative=CONSTANT)
 def isposinf(self: Tensor) -> Tensor:
     """Whether it is positive infinity."""
     return self == math.inf if self.is_floating_point() else self != self
 
 
-@pointwise("isneginf(Tensor self) -> Tensor", in_place=False, derivative=CONSTANT)
+@pointwise("isneginf(Tensor self) -> Tensor", accepts=REAL, in_place=False, derivative=CONSTANT)
 def isneginf(self: Tensor) -> Tensor:
     """Whether it is negative infinity."""
     return self == -math.inf if self.is_floating_point() else self != self
@@ -134,7 +134,7 @@ def isclose(self: Tensor, other: Tensor, rtol: float, atol: float, equal_nan: bo
     close = (self == other) | (self.isnan() & other.isnan() & equal_nan)
     if not rtol and not atol:  # large integers would round to the same float
         return close
-    if not self.is_floating_point():
+    if not self.dtype._is_inexact:
         self, other = self.to(dtypes.get_default_dtype()), other.to(dtypes.get_default_dtype())
     error = (self - other).abs()
     return close | (error.isfinite() & (error <= atol + rtol * other.abs()))

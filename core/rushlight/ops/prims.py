@@ -57,7 +57,7 @@ def _rendered(op: Operator, body: Rule | None = None, **options: Any) -> Operato
 
 def _shared_dtype(name: str, tensors: list[Tensor], accepts: Categories = ANY) -> dtypes.dtype:
     found = [tensor._impl.dtype for tensor in tensors]
-    if len(set(found)) > 1 or found[0]._category not in accepts:
+    if len(set(found)) > 1 or found[0].to_real()._category not in accepts:
         raise RuntimeError(f"prims.{name}: cannot take operands of {', '.join(map(str, found))}")
     return found[0]
 

@@ -116,10 +116,10 @@ def dot(self: Tensor, tensor: Tensor) -> Tensor:
 
 @composite("vdot(Tensor self, Tensor other) -> Tensor")
 def vdot(self: Tensor, other: Tensor) -> Tensor:
-    """For real vectors, the same as ``dot``."""
+    """``dot`` with the conjugate of ``self``."""
     if not self.ndim == other.ndim == 1:
         raise _mismatch("vdot", self, other, "both must be vectors")
-    return matmul(self, other)
+    return matmul(self.conj(), other)
 
 
 @composite("mv(Tensor self, Tensor vec) -> Tensor")
@@ -246,7 +246,7 @@ def addr(self: Tensor, vec1: Tensor, vec2: Tensor, beta: float, alpha: float) ->
     dtype = common_dtype((self, vec1, vec2))
     for factor in (beta, alpha):
         if (isinstance(factor, bool) and dtype is not dtypes.bool_) or (
-            isinstance(factor, float) and not dtype.is_floating_point
+            isinstance(factor, float) and not dtype._is_inexact
         ):
             raise RuntimeError(f"addr: {factor} cannot scale a result of {dtype}")
     wide = dtypes.widened(dtype)

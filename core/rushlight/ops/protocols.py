@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rushlight.dispatch.operator import operators
 from rushlight.ops._forms import LazyMethod
+from rushlight.ops._promotion import fit
 from rushlight.tensors import dtypes, host
 from rushlight.tensors.tensor import Tensor, method
 
@@ -72,12 +73,17 @@ def _only_element(self: Tensor) -> Any:
 
 @method
 def __float__(self: Tensor) -> float:
-    return float(_only_element(self))
+    return fit("float", _only_element(self), dtypes.float64)
+
+
+@method
+def __complex__(self: Tensor) -> complex:
+    return complex(_only_element(self))
 
 
 @method
 def __int__(self: Tensor) -> int:
-    return int(_only_element(self))
+    return int(float(self) if self.is_complex() else _only_element(self))
 
 
 @method

@@ -17,6 +17,7 @@ from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import FLOATING, NONE, fit
 from rushlight.ops.arithmetic import where, zero_gradient
+from rushlight.ops.complex_parts import view_as_real
 from rushlight.ops.creation import LIKE_OPTIONS, OPTIONS, Device, DType, Format, empty, empty_like
 from rushlight.random import Generator, default_generator
 from rushlight.tensors import dtypes
@@ -86,6 +87,9 @@ def _uniform_(
 @composite(f"uniform_(Tensor(a!) self, float a=0, float b=1, *, {GENERATOR}) -> Tensor(a!)")
 def uniform_(self: Tensor, a: float, b: float, generator: Source) -> Tensor:
     """Fill with numbers from the uniform distribution on [a, b)."""
+    if self.is_complex():
+        view_as_real(self).uniform_(a, b, generator=generator)
+        return self
     require("uniform_", self, a <= b and math.isfinite(b - a), f"[{a}, {b}) is not a finite range")
     fit("uniform_", max(b - a, -a, b), self.dtype)
     return self._uniform_(a, b, self.dtype, *_draw(generator, self))
@@ -104,6 +108,9 @@ def _normal_(self: Tensor, mean: Tensor, std: Tensor, seed: Tensor, draw: Tensor
 @composite(f"normal_(Tensor(a!) self, float mean=0, float std=1, *, {GENERATOR}) -> Tensor(a!)")
 def normal_(self: Tensor, mean: float, std: float, generator: Source) -> Tensor:
     """Fill with numbers from a normal distribution."""
+    if self.is_complex():  # the parts share the variance
+        view_as_real(self).normal_(mean, std / math.sqrt(2), generator=generator)
+        return self
     require("normal_", self, std >= 0, f"std must not be negative, got {std}")
     return self._normal_(mean, std, *_draw(generator, self))
 

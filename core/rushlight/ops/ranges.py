@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from rushlight.autograd._derivative import CONSTANT
+from rushlight.dispatch.backend import complex_dtype_in
 from rushlight.ops import prims
 from rushlight.ops._declare import composite
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import fit
 from rushlight.ops.arithmetic import where
+from rushlight.ops.complex_parts import join
 from rushlight.ops.creation import OPTIONS, Device, DType, arange, empty, widest_float
 from rushlight.ops.joining import stack
 from rushlight.ops.repeating import runs
@@ -35,6 +37,14 @@ def _number(name: str, bound: Bound) -> float:
     return 0 if bound.is_meta else bound.item()
 
 
+def _spaced_dtype(name: str, start: Bound, end: Bound, dtype: DType) -> dtypes.dtype:
+    if not complex_dtype_in((start, end)):
+        return dtype or dtypes.get_default_dtype()
+    if dtype is not None and not dtype.is_complex:
+        raise RuntimeError(f"{name}: complex bounds need a complex dtype, got {dtype}")
+    return dtype or dtypes.of_python_type(complex)
+
+
 def _evenly(
     name: str, start: float, end: float, steps: int, dtype: dtypes.dtype, device: Device
 ) -> Tensor:
@@ -43,6 +53,9 @@ def _evenly(
         raise RuntimeError(f"{name}: the number of steps must not be negative, got {steps}")
     if dtype is dtypes.bool_ and steps > 1:
         raise NotImplementedError(f"{name}: not implemented for {dtype}")
+    if dtype.is_complex:
+        real = _evenly(name, start.real, end.real, steps, dtype.to_real(), device)
+        return join(real, _evenly(name, start.imag, end.imag, steps, dtype.to_real(), device))
     result = empty.call((steps,), dtype=widest_float(device), device=device)
     if steps < 2:
         return result.fill_(start)
@@ -57,9 +70,9 @@ def _evenly(
 )
 def linspace(start: Bound, end: Bound, steps: int, dtype: DType, device: Device) -> Tensor:
     """``steps`` evenly spaced numbers from ``start`` to ``end``, both included."""
-    dtype = dtype or dtypes.get_default_dtype()
+    dtype = _spaced_dtype("linspace", start, end, dtype)
     first, last = _number("linspace", start), _number("linspace", end)
-    if not dtype.is_floating_point:  # the bounds are truncated first
+    if not dtype._is_inexact:  # the bounds are truncated first
         first, last = fit("linspace", first, dtype), fit("linspace", last, dtype)
     return _evenly("linspace", first, last, steps, dtype, device).to(dtype)
 
@@ -73,9 +86,9 @@ def logspace(
     start: Bound, end: Bound, steps: int, base: float, dtype: DType, device: Device
 ) -> Tensor:
     """``base`` to the power of each number of ``linspace(start, end, steps)``."""
-    dtype = dtype or dtypes.get_default_dtype()
+    dtype = _spaced_dtype("logspace", start, end, dtype)
     first, last = _number("logspace", start), _number("logspace", end)
-    if not dtype.is_floating_point and steps > 1:
+    if not dtype._is_inexact and steps > 1:
         first, last = int(first), int(last)
     return (base ** _evenly("logspace", first, last, steps, dtype, device)).to(dtype)
 

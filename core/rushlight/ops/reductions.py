@@ -13,7 +13,7 @@ from rushlight.dispatch.keys import Plan
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, staged
 from rushlight.ops._families import reduction, rowwise
-from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, INT_TO_LONG, NONE, NUMERIC
+from rushlight.ops._promotion import FLOATING, INEXACT, INT_TO_FLOAT, INT_TO_LONG, NONE, NUMERIC
 from rushlight.ops.arithmetic import where
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
@@ -56,7 +56,7 @@ def sum(self: Tensor, dim: Shape) -> Tensor:
 
 @reduction(
     "mean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-    accepts=FLOATING,
+    accepts=INEXACT,
     derivative=Derivative(
         self=lambda grad, self_impl, dim: _spread(grad / _count(self_impl, dim), self_impl, dim)
     ),
@@ -260,11 +260,14 @@ def _spread_statistic(name: str, doc: str, finish: Callable[[Tensor], Tensor]) -
     with_mean = name.endswith("_mean")
 
     def corrected(self: Tensor, dim: Dims, correction: float | None, keepdim: bool) -> Any:
-        if not self.is_floating_point():
+        if not self.dtype._is_inexact:
             raise RuntimeError(f"{name}: expected a floating-point tensor, got {self.dtype}")
-        wide = self.to(dtypes.widened(self.dtype))
-        variance = wide._variance(dim, 1 if correction is None else correction, keepdim)
-        spread = finish(variance).to(self.dtype)
+        options = dim, 1 if correction is None else correction, keepdim
+        if self.is_complex():
+            variance = self.real._variance(*options) + self.imag._variance(*options)
+        else:
+            variance = self.to(dtypes.widened(self.dtype))._variance(*options)
+        spread = finish(variance).to(self.dtype.to_real())
         return (spread, self.mean(dim, keepdim)) if with_mean else spread
 
     def along(self: Tensor, dim: Dims, unbiased: bool, keepdim: bool) -> Any:
@@ -308,7 +311,7 @@ _spread_statistic("std_mean", "The standard deviation and the mean", _root)
 )
 def logsumexp(self: Tensor, dim: Shape) -> Tensor:
     """``log(sum(exp(self)))`` over ``dim``, without overflow."""
-    top = prims.amax(self, dim)
+    top = prims.amax(self.real, dim)
     shift = where(top.isinf(), 0, top)
     return (self - shift).exp().sum(dim, keepdim=True).log() + shift
 
@@ -374,6 +377,8 @@ def _norm(self: Tensor, kind: str, p: Tensor, dim: Shape) -> Tensor:
 
 def vector_norm(x: Tensor, order: float, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The ``order``-norm of the elements over ``dim``."""
+    if x.is_complex():
+        x = x.abs()
     if not x.is_floating_point():
         raise RuntimeError(f"norm: expected a floating-point tensor, got {x.dtype}")
     if (order < 0 or order == math.inf) and not _count(x._impl, dim):

@@ -154,8 +154,8 @@ def swapaxes(self: Tensor, axis0: int, axis1: int) -> Tensor:
 
 @composite("adjoint(Tensor(a) self) -> Tensor(a)")
 def adjoint(self: Tensor) -> Tensor:
-    """The conjugate transpose of the last two dimensions, which for real numbers is ``mT``."""
-    return self.mT
+    """The conjugate transpose of the last two dimensions: a view only if the tensor is real."""
+    return self.mT.conj()
 
 
 def _hermitian(self: Tensor) -> Tensor:

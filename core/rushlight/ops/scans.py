@@ -33,7 +33,9 @@ def _doublings(length: int) -> Iterator[int]:
     return (1 << power for power in range(max(length - 1, 0).bit_length()))
 
 
-def _scan(name: str, x: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def scan_by_doubling(
+    name: str, x: Tensor, dim: int, combine: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
     """An associative scan that has no primitive: each pass doubles the span that is combined."""
     result = x
     for step in _doublings(_length(name, x, dim)):
@@ -104,7 +106,7 @@ def _running_extreme(running: Operator, word: str, combine: Operator) -> None:
     name = running.name
 
     def by_doubling(self: Tensor, dims: Shape) -> Tensor:
-        return _scan(name, self, dims[0] if dims else 0, combine).contiguous()
+        return scan_by_doubling(name, self, dims[0] if dims else 0, combine).contiguous()
 
     @rowwise(
         f"_{name}(Tensor self, int dim) -> (Tensor, Tensor indices)",
@@ -139,13 +141,13 @@ def _logcumsumexp_backward(grad: Tensor, self: Tensor, result: Tensor, dim: int)
     derivative=Derivative("LogcumsumexpBackward0", self=_logcumsumexp_backward),
 )
 def _logcumsumexp(self: Tensor, dim: int) -> Tensor:
-    return _scan("logcumsumexp", self, dim, logaddexp)
+    return scan_by_doubling("logcumsumexp", self, dim, logaddexp)
 
 
 @composite("logcumsumexp(Tensor self, int dim) -> Tensor")
 def logcumsumexp(self: Tensor, dim: int) -> Tensor:
     """``log(cumsum(exp(self)))`` along ``dim``, without overflow."""
-    if not self.is_floating_point():
+    if not self.dtype._is_inexact:
         raise NotImplementedError(f"logcumsumexp: not implemented for {self.dtype}")
     return _logcumsumexp(self.to(dtypes.widened(self.dtype)), dim).to(self.dtype).contiguous()
 

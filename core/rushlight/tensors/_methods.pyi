@@ -2,7 +2,8 @@
 # A 0-dim tensor may stand for a number, so overloads for the two overlap.
 # mypy: disable-error-code="overload-cannot-match, overload-overlap"
 
-from builtins import bool as _bool, float as _float, int as _int, slice as _slice, str as _str
+from builtins import bool as _bool, complex as _complex, float as _float, int as _int
+from builtins import slice as _slice, str as _str
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, overload
 
@@ -39,10 +40,13 @@ class Methods:
     def _blend(self, seen: Tensor, kept: _float | Tensor, taken: _float | Tensor) -> Tensor: ...
     def _blend_(self, seen: Tensor, kept: _float | Tensor, taken: _float | Tensor) -> Tensor:
         'The in-place form of ``_blend``.'
-    def _clamp(self, min: Tensor | _float | None, max: Tensor | _float | None) -> Tensor: ...
-    def _clamp_(self, min: Tensor | _float | None, max: Tensor | _float | None) -> Tensor:
+    def _clamp(self, min: Tensor | _complex | None, max: Tensor | _complex | None) -> Tensor: ...
+    def _clamp_(self, min: Tensor | _complex | None, max: Tensor | _complex | None) -> Tensor:
         'The in-place form of ``_clamp``.'
     def _combine_(self, dim: SupportsIndex, index: Tensor, src: Tensor, how: _str) -> Tensor: ...
+    def _conjugate(self) -> Tensor: ...
+    def _conjugate_(self) -> Tensor:
+        'The in-place form of ``_conjugate``.'
     def _convert(self, dtype: _dtype | type) -> Tensor: ...
     def _cross_entropy(self, target: Tensor, weight: Tensor | None, dim: SupportsIndex, ignore_index: SupportsIndex, smoothing: _float | Tensor | None) -> tuple[Tensor, Tensor]:
         "Each row's loss, and what it counts for in the mean."
@@ -50,9 +54,9 @@ class Methods:
     def _cummin(self, dim: SupportsIndex) -> tuple[Tensor, Tensor]: ...
     def _euclid(self, other: Tensor) -> tuple[Tensor, Tensor]: ...
     def _exponential_(self, rate: _float | Tensor, seed: SupportsIndex, draw: SupportsIndex) -> Tensor: ...
-    def _fill_(self, value: _float | Tensor) -> Tensor: ...
+    def _fill_(self, value: _complex | Tensor) -> Tensor: ...
     def _frexp(self) -> tuple[Tensor, Tensor]: ...
-    def _full_like(self, value: _float | Tensor) -> Tensor: ...
+    def _full_like(self, value: _complex | Tensor) -> Tensor: ...
     def _index_put_(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: _bool) -> Tensor: ...
     def _integers_(self, low: SupportsIndex, count: SupportsIndex, seed: SupportsIndex, draw: SupportsIndex) -> Tensor: ...
     def _logcumsumexp(self, dim: SupportsIndex) -> Tensor: ...
@@ -69,18 +73,18 @@ class Methods:
     def _polygamma(self, n: SupportsIndex) -> Tensor: ...
     def _polygamma_(self, n: SupportsIndex) -> Tensor:
         'The in-place form of ``_polygamma``.'
-    def _pow(self, exponent: Tensor | _float) -> Tensor: ...
-    def _pow_(self, exponent: Tensor | _float) -> Tensor:
+    def _pow(self, exponent: Tensor | _complex) -> Tensor: ...
+    def _pow_(self, exponent: Tensor | _complex) -> Tensor:
         'The in-place form of ``_pow``.'
-    def _pow_by_products(self, like: Tensor | _float, exponent: SupportsIndex) -> Tensor: ...
-    def _pow_by_products_(self, like: Tensor | _float, exponent: SupportsIndex) -> Tensor:
+    def _pow_by_products(self, like: Tensor | _complex, exponent: SupportsIndex) -> Tensor: ...
+    def _pow_by_products_(self, like: Tensor | _complex, exponent: SupportsIndex) -> Tensor:
         'The in-place form of ``_pow_by_products``.'
     def _prod(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False, *, dtype: _dtype | type | None = None) -> Tensor: ...
-    def _ramp_(self, start: _float | Tensor, step: _float | Tensor) -> Tensor: ...
-    def _spaced_(self, start: _float | Tensor, end: _float | Tensor, step: _float | Tensor, last: SupportsIndex) -> Tensor:
+    def _ramp_(self, start: _complex | Tensor, step: _complex | Tensor) -> Tensor: ...
+    def _spaced_(self, start: _complex | Tensor, end: _complex | Tensor, step: _complex | Tensor, last: SupportsIndex) -> Tensor:
         'Each half counts from its own end, so that both ends are exact.'
-    def _trunc_divide(self, other: Tensor | _float) -> Tensor: ...
-    def _trunc_divide_(self, other: Tensor | _float) -> Tensor:
+    def _trunc_divide(self, other: Tensor | _complex) -> Tensor: ...
+    def _trunc_divide_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``_trunc_divide``.'
     def _uniform_(self, low: _float | Tensor, high: _float | Tensor, stored: _dtype | type, seed: SupportsIndex, draw: SupportsIndex) -> Tensor: ...
     def _variance(self, dim: Sequence[SupportsIndex] | SupportsIndex | None, correction: _float | Tensor, keepdim: _bool) -> Tensor: ...
@@ -101,36 +105,36 @@ class Methods:
         'The inverse of ``cosh`` that is not negative.'
     def acosh_(self) -> Tensor:
         'The in-place form of ``acosh``.'
-    def add(self, other: Tensor | _float, *, alpha: _float | Tensor = 1) -> Tensor:
+    def add(self, other: Tensor | _complex, *, alpha: _complex | Tensor = 1) -> Tensor:
         '``self + alpha * other``.'
-    def add_(self, other: Tensor | _float, *, alpha: _float | Tensor = 1) -> Tensor:
+    def add_(self, other: Tensor | _complex, *, alpha: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``add``.'
-    def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         '``beta * self`` plus ``alpha`` times the sum of the matrix products. A zero ``beta`` hides NaN too.'
-    def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``addbmm``.'
-    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: _float | Tensor = 1) -> Tensor:
+    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: _complex | Tensor = 1) -> Tensor:
         '``self + value * tensor1 / tensor2``.'
-    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: _float | Tensor = 1) -> Tensor:
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``addcdiv``.'
-    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: _float | Tensor = 1) -> Tensor:
+    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: _complex | Tensor = 1) -> Tensor:
         '``self + value * tensor1 * tensor2``.'
-    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: _float | Tensor = 1) -> Tensor:
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``addcmul``.'
-    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         '``beta * self`` plus ``alpha`` times the matrix product. A zero ``beta`` hides NaN too.'
-    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``addmm``.'
-    def addmv(self, mat: Tensor, vec: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def addmv(self, mat: Tensor, vec: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         '``beta * self`` plus ``alpha`` times the product of the matrix and the vector. A zero ``beta`` hides NaN too.'
-    def addmv_(self, mat: Tensor, vec: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def addmv_(self, mat: Tensor, vec: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``addmv``.'
-    def addr(self, vec1: Tensor, vec2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def addr(self, vec1: Tensor, vec2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         '``beta * self + alpha * outer(vec1, vec2)``. A zero ``beta`` hides NaN too.'
-    def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``addr``.'
     def adjoint(self) -> Tensor:
-        'The conjugate transpose of the last two dimensions, which for real numbers is ``mT``.'
+        'The conjugate transpose of the last two dimensions: a view only if the tensor is real.'
     def all(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False) -> Tensor:
         'Whether every element over ``dim`` is non-zero.'
     def allclose(self, other: Tensor, rtol: _float | Tensor = ..., atol: _float | Tensor = ..., equal_nan: _bool = False) -> _bool:
@@ -142,7 +146,7 @@ class Methods:
     def aminmax(self, *, dim: SupportsIndex | None = None, keepdim: _bool = False) -> _results.aminmax:
         'The least and the greatest values along ``dim``, or of all.'
     def angle(self) -> Tensor:
-        'The angle from the positive real axis: pi if negative, and else 0. NaN passes through.'
+        'The angle from the positive real axis, from -pi to pi. NaN passes through.'
     def any(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False) -> Tensor:
         'Whether any element over ``dim`` is non-zero.'
     apply_ = _rushlight_ops_filling.apply_
@@ -208,9 +212,9 @@ class Methods:
     def atanh_(self) -> Tensor:
         'The in-place form of ``atanh``.'
     backward = _rushlight_autograd__methods.backward
-    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         '``beta * self`` plus ``alpha`` times each matrix product. A zero ``beta`` hides NaN too.'
-    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: _float | Tensor = 1, alpha: _float | Tensor = 1) -> Tensor:
+    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``baddbmm``.'
     @overload
     def bernoulli(self, *, generator: Generator | None = None) -> Tensor:
@@ -227,29 +231,29 @@ class Methods:
     def bfloat16(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def bincount(self, weights: Tensor | None = None, minlength: SupportsIndex = 0) -> Tensor:
         'How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights.'
-    def bitwise_and(self, other: Tensor | _float) -> Tensor:
+    def bitwise_and(self, other: Tensor | _complex) -> Tensor:
         '``self & other``.'
-    def bitwise_and_(self, other: Tensor | _float) -> Tensor:
+    def bitwise_and_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``bitwise_and``.'
-    def bitwise_left_shift(self, other: Tensor | _float) -> Tensor:
+    def bitwise_left_shift(self, other: Tensor | _complex) -> Tensor:
         '``self << other``; zero if too far.'
-    def bitwise_left_shift_(self, other: Tensor | _float) -> Tensor:
+    def bitwise_left_shift_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``bitwise_left_shift``.'
     def bitwise_not(self) -> Tensor:
         '``~self``.'
     def bitwise_not_(self) -> Tensor:
         'The in-place form of ``bitwise_not``.'
-    def bitwise_or(self, other: Tensor | _float) -> Tensor:
+    def bitwise_or(self, other: Tensor | _complex) -> Tensor:
         '``self | other``.'
-    def bitwise_or_(self, other: Tensor | _float) -> Tensor:
+    def bitwise_or_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``bitwise_or``.'
-    def bitwise_right_shift(self, other: Tensor | _float) -> Tensor:
+    def bitwise_right_shift(self, other: Tensor | _complex) -> Tensor:
         '``self >> other``; the sign if too far.'
-    def bitwise_right_shift_(self, other: Tensor | _float) -> Tensor:
+    def bitwise_right_shift_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``bitwise_right_shift``.'
-    def bitwise_xor(self, other: Tensor | _float) -> Tensor:
+    def bitwise_xor(self, other: Tensor | _complex) -> Tensor:
         '``self ^ other``.'
-    def bitwise_xor_(self, other: Tensor | _float) -> Tensor:
+    def bitwise_xor_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``bitwise_xor``.'
     def bmm(self, mat2: Tensor) -> Tensor:
         'The products of two equal batches of matrices.'
@@ -263,44 +267,46 @@ class Methods:
     def byte(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def cauchy_(self, median: _float | Tensor = 0, sigma: _float | Tensor = 1, *, generator: Generator | None = None) -> Tensor:
         'Fill with numbers from a Cauchy distribution, half of them within ``sigma`` of the median.'
+    def cdouble(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def ceil(self) -> Tensor:
         'Round up.'
     def ceil_(self) -> Tensor:
         'The in-place form of ``ceil``.'
+    def cfloat(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def char(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def chunk(self, chunks: SupportsIndex, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
         'At most ``chunks`` parts of a dimension, all of one size save perhaps the last.'
-    def clamp(self, min: Tensor | _float | None = None, max: Tensor | _float | None = None) -> Tensor:
+    def clamp(self, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None) -> Tensor:
         'Raise to ``min``, and then lower to ``max``. NaN passes through.'
-    def clamp_(self, min: Tensor | _float | None = None, max: Tensor | _float | None = None) -> Tensor:
+    def clamp_(self, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None) -> Tensor:
         'The in-place form of ``clamp``.'
-    def clamp_max(self, max: Tensor | _float) -> Tensor:
+    def clamp_max(self, max: Tensor | _complex) -> Tensor:
         '``clamp`` from above.'
-    def clamp_max_(self, max: Tensor | _float) -> Tensor:
+    def clamp_max_(self, max: Tensor | _complex) -> Tensor:
         'The in-place form of ``clamp_max``.'
-    def clamp_min(self, min: Tensor | _float) -> Tensor:
+    def clamp_min(self, min: Tensor | _complex) -> Tensor:
         '``clamp`` from below.'
-    def clamp_min_(self, min: Tensor | _float) -> Tensor:
+    def clamp_min_(self, min: Tensor | _complex) -> Tensor:
         'The in-place form of ``clamp_min``.'
-    def clip(self, min: Tensor | _float | None = None, max: Tensor | _float | None = None) -> Tensor:
+    def clip(self, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None) -> Tensor:
         'Raise to ``min``, and then lower to ``max``. NaN passes through.'
-    def clip_(self, min: Tensor | _float | None = None, max: Tensor | _float | None = None) -> Tensor:
+    def clip_(self, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None) -> Tensor:
         'The in-place form of ``clamp``.'
     def clone(self, *, memory_format: _format | None = None) -> Tensor:
         'A copy, with its dimensions in the same order in memory unless a format is given.'
     def conj(self) -> Tensor:
-        'The complex conjugate, which is this tensor.'
+        'The complex conjugate: a new tensor, or this one if it is real.'
     def conj_physical(self) -> Tensor:
-        'The complex conjugate, which is this tensor.'
+        'The same as ``conj``.'
     def conj_physical_(self) -> Tensor:
         'The in-place form of ``conj_physical``.'
     def contiguous(self, *, memory_format: _format = ...) -> Tensor:
         'This tensor if it is laid out in that format, and else a copy that is.'
-    def copy_(self, src: Tensor | _float, non_blocking: _bool = False) -> Tensor:
+    def copy_(self, src: Tensor | _complex, non_blocking: _bool = False) -> Tensor:
         'Overwrite with ``src``, which broadcasts and may have any dtype and device.'
-    def copysign(self, other: Tensor | _float) -> Tensor:
+    def copysign(self, other: Tensor | _complex) -> Tensor:
         'The magnitude of ``self`` with the sign bit of ``other``.'
-    def copysign_(self, other: Tensor | _float) -> Tensor:
+    def copysign_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``copysign``.'
     def corrcoef(self) -> Tensor:
         "Pearson's correlation of each row with each, where a column is one observation."
@@ -359,31 +365,31 @@ class Methods:
         'The derivative of ``lgamma``.'
     def digamma_(self) -> Tensor:
         'The in-place form of ``digamma``.'
-    def dist(self, other: Tensor, p: _float | Tensor = 2) -> Tensor:
+    def dist(self, other: Tensor, p: _complex | Tensor = 2) -> Tensor:
         'The ``p``-norm of ``self - other``.'
     @overload
-    def div(self, other: Tensor | _float) -> Tensor:
+    def div(self, other: Tensor | _complex) -> Tensor:
         '``self / other``, in floating point.'
     @overload
-    def div(self, other: Tensor | _float, *, rounding_mode: _str | None) -> Tensor:
+    def div(self, other: Tensor | _complex, *, rounding_mode: _str | None) -> Tensor:
         '``self / other``, or that rounded towards zero ("trunc") or down ("floor").'
     @overload
-    def div_(self, other: Tensor | _float) -> Tensor:
+    def div_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``div``.'
     @overload
-    def div_(self, other: Tensor | _float, *, rounding_mode: _str | None) -> Tensor:
+    def div_(self, other: Tensor | _complex, *, rounding_mode: _str | None) -> Tensor:
         'The in-place form of ``div``.'
     @overload
-    def divide(self, other: Tensor | _float) -> Tensor:
+    def divide(self, other: Tensor | _complex) -> Tensor:
         '``self / other``, in floating point.'
     @overload
-    def divide(self, other: Tensor | _float, *, rounding_mode: _str | None) -> Tensor:
+    def divide(self, other: Tensor | _complex, *, rounding_mode: _str | None) -> Tensor:
         '``self / other``, or that rounded towards zero ("trunc") or down ("floor").'
     @overload
-    def divide_(self, other: Tensor | _float) -> Tensor:
+    def divide_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``div``.'
     @overload
-    def divide_(self, other: Tensor | _float, *, rounding_mode: _str | None) -> Tensor:
+    def divide_(self, other: Tensor | _complex, *, rounding_mode: _str | None) -> Tensor:
         'The in-place form of ``div``.'
     def dot(self, tensor: Tensor) -> Tensor:
         'The inner product of two vectors.'
@@ -394,9 +400,9 @@ class Methods:
     @overload
     def dsplit(self, indices: Sequence[SupportsIndex]) -> tuple[Tensor, ...]:
         '``tensor_split`` of dimension 2, in which sections must be equal.'
-    def eq(self, other: Tensor | _float) -> Tensor:
+    def eq(self, other: Tensor | _complex) -> Tensor:
         '``self == other``.'
-    def eq_(self, other: Tensor | _float) -> Tensor:
+    def eq_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``eq``.'
     def equal(self, other: Tensor) -> _bool:
         'Whether the shapes and all the elements are the same.'
@@ -434,7 +440,7 @@ class Methods:
         'The in-place form of ``expm1``.'
     def exponential_(self, lambd: _float | Tensor = 1, *, generator: Generator | None = None) -> Tensor:
         'Fill with positive numbers from the exponential distribution of rate ``lambd``.'
-    def fill_(self, value: Tensor | _float) -> Tensor:
+    def fill_(self, value: Tensor | _complex) -> Tensor:
         'Set every element to a number, or to that of a 0-dim tensor.'
     fill_diagonal_ = _rushlight_ops_filling.fill_diagonal_
     def fix(self) -> Tensor:
@@ -454,25 +460,25 @@ class Methods:
     def flipud(self) -> Tensor:
         'A copy with the rows in reverse order.'
     def float(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    def float_power(self, exponent: Tensor | _float) -> Tensor:
-        '``self ** exponent`` in float64.'
-    def float_power_(self, exponent: Tensor | _float) -> Tensor:
+    def float_power(self, exponent: Tensor | _complex) -> Tensor:
+        '``self ** exponent`` in float64, or in complex128.'
+    def float_power_(self, exponent: Tensor | _complex) -> Tensor:
         'The in-place form of ``float_power``.'
     def floor(self) -> Tensor:
         'Round down.'
     def floor_(self) -> Tensor:
         'The in-place form of ``floor``.'
-    def floor_divide(self, other: Tensor | _float) -> Tensor:
+    def floor_divide(self, other: Tensor | _complex) -> Tensor:
         '``self // other``, as Python computes it.'
-    def floor_divide_(self, other: Tensor | _float) -> Tensor:
+    def floor_divide_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``floor_divide``.'
     def fmax(self, other: Tensor) -> Tensor:
         'The greater of the two; NaN only if both are.'
     def fmin(self, other: Tensor) -> Tensor:
         'The lesser of the two; NaN only if both are.'
-    def fmod(self, other: Tensor | _float) -> Tensor:
+    def fmod(self, other: Tensor | _complex) -> Tensor:
         'The remainder with the sign of ``self``.'
-    def fmod_(self, other: Tensor | _float) -> Tensor:
+    def fmod_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``fmod``.'
     def frac(self) -> Tensor:
         '``self - trunc(self)``.'
@@ -486,35 +492,35 @@ class Methods:
         'The greatest common divisor.'
     def gcd_(self, other: Tensor) -> Tensor:
         'The in-place form of ``gcd``.'
-    def ge(self, other: Tensor | _float) -> Tensor:
+    def ge(self, other: Tensor | _complex) -> Tensor:
         '``self >= other``.'
-    def ge_(self, other: Tensor | _float) -> Tensor:
+    def ge_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``ge``.'
     def geometric_(self, p: _float | Tensor, *, generator: Generator | None = None) -> Tensor:
         'Fill with the numbers of trials up to the first success, which has probability ``p``.'
     def ger(self, vec2: Tensor) -> Tensor:
         'The matrix of the products of each element of one vector with each of the other.'
     get_device = _rushlight_ops_predicates.get_device
-    def greater(self, other: Tensor | _float) -> Tensor:
+    def greater(self, other: Tensor | _complex) -> Tensor:
         '``self > other``.'
-    def greater_(self, other: Tensor | _float) -> Tensor:
+    def greater_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``gt``.'
-    def greater_equal(self, other: Tensor | _float) -> Tensor:
+    def greater_equal(self, other: Tensor | _complex) -> Tensor:
         '``self >= other``.'
-    def greater_equal_(self, other: Tensor | _float) -> Tensor:
+    def greater_equal_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``ge``.'
-    def gt(self, other: Tensor | _float) -> Tensor:
+    def gt(self, other: Tensor | _complex) -> Tensor:
         '``self > other``.'
-    def gt_(self, other: Tensor | _float) -> Tensor:
+    def gt_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``gt``.'
     def half(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    def hardshrink(self, lambd: _float | Tensor = ...) -> Tensor:
+    def hardshrink(self, lambd: _complex | Tensor = ...) -> Tensor:
         'Zero in place of each element that is within ``lambd`` of it.'
     def heaviside(self, values: Tensor) -> Tensor:
         '1 where ``self`` is positive, ``values`` where it is zero, and 0 elsewhere.'
     def heaviside_(self, values: Tensor) -> Tensor:
         'The in-place form of ``heaviside``.'
-    def histc(self, bins: SupportsIndex = 100, min: _float | Tensor = 0, max: _float | Tensor = 0) -> Tensor:
+    def histc(self, bins: SupportsIndex = 100, min: _complex | Tensor = 0, max: _complex | Tensor = 0) -> Tensor:
         'The counts in equal bins from ``min`` to ``max``; if those are equal, over all the values.'
     @overload
     def histogram(self, bins: SupportsIndex = 100, *, range: Sequence[_float | Tensor] | None = None, weight: Tensor | None = None, density: _bool = False) -> _results.histogram:
@@ -545,17 +551,17 @@ class Methods:
     def igammac_(self, other: Tensor) -> Tensor:
         'The in-place form of ``igammac``.'
     imag: Tensor
-    def index_add(self, dim: SupportsIndex, index: Tensor, source: Tensor, *, alpha: _float | Tensor = 1) -> Tensor:
+    def index_add(self, dim: SupportsIndex, index: Tensor, source: Tensor, *, alpha: _complex | Tensor = 1) -> Tensor:
         '``index_add_`` into a copy.'
-    def index_add_(self, dim: SupportsIndex, index: Tensor, source: Tensor, *, alpha: _float | Tensor = 1) -> Tensor:
+    def index_add_(self, dim: SupportsIndex, index: Tensor, source: Tensor, *, alpha: _complex | Tensor = 1) -> Tensor:
         'For dim 0, ``self[index[i]] += alpha * source[i]``, counting every duplicate.'
     def index_copy(self, dim: SupportsIndex, index: Tensor, source: Tensor) -> Tensor:
         '``index_copy_`` into a copy.'
     def index_copy_(self, dim: SupportsIndex, index: Tensor, source: Tensor) -> Tensor:
         'For dim 0, ``self[index[i]] = source[i]``.'
-    def index_fill(self, dim: SupportsIndex, index: Tensor, value: Tensor | _float) -> Tensor:
+    def index_fill(self, dim: SupportsIndex, index: Tensor, value: Tensor | _complex) -> Tensor:
         '``index_fill_`` into a copy.'
-    def index_fill_(self, dim: SupportsIndex, index: Tensor, value: Tensor | _float) -> Tensor:
+    def index_fill_(self, dim: SupportsIndex, index: Tensor, value: Tensor | _complex) -> Tensor:
         'Set the listed entries of one dimension to a number, or to that of a 0-dim tensor.'
     index_put = _rushlight_ops_subscripts.index_put
     index_put_ = _rushlight_ops_subscripts.index_put_
@@ -612,21 +618,21 @@ class Methods:
         '``self * 2 ** other``, even where the power alone would overflow.'
     def ldexp_(self, other: Tensor) -> Tensor:
         'The in-place form of ``ldexp``.'
-    def le(self, other: Tensor | _float) -> Tensor:
+    def le(self, other: Tensor | _complex) -> Tensor:
         '``self <= other``.'
-    def le_(self, other: Tensor | _float) -> Tensor:
+    def le_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``le``.'
-    def lerp(self, end: Tensor, weight: Tensor | _float) -> Tensor:
+    def lerp(self, end: Tensor, weight: Tensor | _complex) -> Tensor:
         '``self + weight * (end - self)``, exact at both ends.'
-    def lerp_(self, end: Tensor, weight: Tensor | _float) -> Tensor:
+    def lerp_(self, end: Tensor, weight: Tensor | _complex) -> Tensor:
         'The in-place form of ``lerp``.'
-    def less(self, other: Tensor | _float) -> Tensor:
+    def less(self, other: Tensor | _complex) -> Tensor:
         '``self < other``.'
-    def less_(self, other: Tensor | _float) -> Tensor:
+    def less_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``lt``.'
-    def less_equal(self, other: Tensor | _float) -> Tensor:
+    def less_equal(self, other: Tensor | _complex) -> Tensor:
         '``self <= other``.'
-    def less_equal_(self, other: Tensor | _float) -> Tensor:
+    def less_equal_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``le``.'
     def lgamma(self) -> Tensor:
         'The logarithm of the magnitude of the gamma function.'
@@ -681,15 +687,15 @@ class Methods:
     def logsumexp(self, dim: Sequence[SupportsIndex] | SupportsIndex, keepdim: _bool = False) -> Tensor:
         '``log(sum(exp(self)))`` over ``dim``, without overflow.'
     def long(self, *args: Any, **kwargs: Any) -> Tensor: ...
-    def lt(self, other: Tensor | _float) -> Tensor:
+    def lt(self, other: Tensor | _complex) -> Tensor:
         '``self < other``.'
-    def lt_(self, other: Tensor | _float) -> Tensor:
+    def lt_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``lt``.'
     mH: Tensor
     map_ = _rushlight_ops_filling.map_
-    def masked_fill(self, mask: Tensor, value: Tensor | _float) -> Tensor:
+    def masked_fill(self, mask: Tensor, value: Tensor | _complex) -> Tensor:
         '``value``, a number or a 0-dim tensor, where the bool mask holds, and ``self`` elsewhere.'
-    def masked_fill_(self, mask: Tensor, value: Tensor | _float) -> Tensor:
+    def masked_fill_(self, mask: Tensor, value: Tensor | _complex) -> Tensor:
         'The in-place form of ``masked_fill``.'
     def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
         'The elements of ``source``, in turn, where the bool mask holds, and ``self`` elsewhere.'
@@ -739,15 +745,15 @@ class Methods:
         'Move dimensions to new places, keeping the order of the others.'
     def msort(self) -> Tensor:
         'The values sorted along the first dimension.'
-    def mul(self, other: Tensor | _float) -> Tensor:
+    def mul(self, other: Tensor | _complex) -> Tensor:
         '``self * other``.'
-    def mul_(self, other: Tensor | _float) -> Tensor:
+    def mul_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``mul``.'
     def multinomial(self, num_samples: SupportsIndex, replacement: _bool = False, *, generator: Generator | None = None) -> Tensor:
         'Indices drawn from each row, with probabilities in proportion to its weights.'
-    def multiply(self, other: Tensor | _float) -> Tensor:
+    def multiply(self, other: Tensor | _complex) -> Tensor:
         '``self * other``.'
-    def multiply_(self, other: Tensor | _float) -> Tensor:
+    def multiply_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``mul``.'
     def mv(self, vec: Tensor) -> Tensor:
         'The product of a matrix and a vector.'
@@ -767,7 +773,7 @@ class Methods:
     @overload
     def nanmedian(self, dim: SupportsIndex, keepdim: _bool = False) -> _results.nanmedian:
         'The middle value along ``dim``, or the lesser of two, and its index. NaN is left out.'
-    def nanquantile(self, q: Tensor | _float, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear') -> Tensor:
+    def nanquantile(self, q: Tensor | _complex, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear') -> Tensor:
         'The values below which the fractions ``q`` of those along ``dim``, or of all, lie. NaN is left out.'
     def nansum(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False, *, dtype: _dtype | type | None = None) -> Tensor:
         '``sum``, with NaN left out.'
@@ -779,9 +785,9 @@ class Methods:
         '``length`` entries of a dimension, from ``start`` on.'
     def narrow_copy(self, dim: SupportsIndex, start: SupportsIndex, length: SupportsIndex) -> Tensor:
         '``narrow`` as a contiguous copy, and not a view.'
-    def ne(self, other: Tensor | _float) -> Tensor:
+    def ne(self, other: Tensor | _complex) -> Tensor:
         '``self != other``.'
-    def ne_(self, other: Tensor | _float) -> Tensor:
+    def ne_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``ne``.'
     def neg(self) -> Tensor:
         '``-self``.'
@@ -800,7 +806,7 @@ class Methods:
         "``empty``, by default with this tensor's dtype and device."
     def new_empty_strided(self, size: Sequence[SupportsIndex], stride: Sequence[SupportsIndex], *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False) -> Tensor:
         "``empty_strided``, by default with this tensor's dtype and device."
-    def new_full(self, size: Sequence[SupportsIndex], fill_value: _float | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False) -> Tensor:
+    def new_full(self, size: Sequence[SupportsIndex], fill_value: _complex | Tensor, *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False) -> Tensor:
         "``full``, by default with this tensor's dtype and device."
     @overload
     def new_ones(self, size: Sequence[SupportsIndex], *, dtype: _dtype | type | None = None, device: _device | _str | None = None, requires_grad: _bool = False, layout: _layout | None = None, pin_memory: _bool = False) -> Tensor:
@@ -825,9 +831,9 @@ class Methods:
     norm = _rushlight_ops_distances.norm
     def normal_(self, mean: _float | Tensor = 0, std: _float | Tensor = 1, *, generator: Generator | None = None) -> Tensor:
         'Fill with numbers from a normal distribution.'
-    def not_equal(self, other: Tensor | _float) -> Tensor:
+    def not_equal(self, other: Tensor | _complex) -> Tensor:
         '``self != other``.'
-    def not_equal_(self, other: Tensor | _float) -> Tensor:
+    def not_equal_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``ne``.'
     def outer(self, vec2: Tensor) -> Tensor:
         'The matrix of the products of each element of one vector with each of the other.'
@@ -844,9 +850,9 @@ class Methods:
         'The in-place form of ``polygamma``.'
     def positive(self) -> Tensor:
         '``+self``, which is this tensor.'
-    def pow(self, exponent: Tensor | _float) -> Tensor:
+    def pow(self, exponent: Tensor | _complex) -> Tensor:
         '``self ** exponent``.'
-    def pow_(self, exponent: Tensor | _float) -> Tensor:
+    def pow_(self, exponent: Tensor | _complex) -> Tensor:
         'The in-place form of ``pow``.'
     def prelu(self, weight: Tensor) -> Tensor:
         '``leaky_relu`` with one learnt slope, or one for each channel along dimension 1.'
@@ -856,7 +862,7 @@ class Methods:
         '``put_`` into a copy.'
     def put_(self, index: Tensor, source: Tensor, accumulate: _bool = False) -> Tensor:
         "Write, or add, ``source``'s elements at places that count through the flattened tensor."
-    def quantile(self, q: Tensor | _float, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear') -> Tensor:
+    def quantile(self, q: Tensor | _complex, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear') -> Tensor:
         'The values below which the fractions ``q`` of those along ``dim``, or of all, lie. Any NaN makes them NaN.'
     def rad2deg(self) -> Tensor:
         'From radians to degrees.'
@@ -885,13 +891,13 @@ class Methods:
         '``max(self, 0)``.'
     def relu_(self) -> Tensor:
         'The in-place form of ``relu``.'
-    def remainder(self, other: Tensor | _float) -> Tensor:
+    def remainder(self, other: Tensor | _complex) -> Tensor:
         '``self % other``, with the sign of ``other``.'
-    def remainder_(self, other: Tensor | _float) -> Tensor:
+    def remainder_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``remainder``.'
-    def renorm(self, p: _float | Tensor, dim: SupportsIndex, maxnorm: _float | Tensor) -> Tensor:
+    def renorm(self, p: _complex | Tensor, dim: SupportsIndex, maxnorm: _complex | Tensor) -> Tensor:
         'Scale down each slice along ``dim`` whose ``p``-norm exceeds ``maxnorm``.'
-    def renorm_(self, p: _float | Tensor, dim: SupportsIndex, maxnorm: _float | Tensor) -> Tensor:
+    def renorm_(self, p: _complex | Tensor, dim: SupportsIndex, maxnorm: _complex | Tensor) -> Tensor:
         'The in-place form of ``renorm``.'
     @overload
     def repeat(self, repeats: Sequence[SupportsIndex]) -> Tensor:
@@ -958,7 +964,7 @@ class Methods:
         'A copy, with ``src`` in place of the part that ``select`` shows.'
     set_ = _rushlight_ops_storages.set_
     def sgn(self) -> Tensor:
-        '``self / |self|``, which for a real number is ``sign``.'
+        '``self / |self|``, and zero at zero. For a real number it is ``sign``.'
     def sgn_(self) -> Tensor:
         'The in-place form of ``sgn``.'
     share_memory_ = _rushlight_ops_storages.share_memory_
@@ -1011,7 +1017,7 @@ class Methods:
         'Drop the dimensions of size 1: all of them, or those among ``dim``.'
     def squeeze_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     @overload
-    def std(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _float | Tensor | None = None, keepdim: _bool = False) -> Tensor:
+    def std(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _complex | Tensor | None = None, keepdim: _bool = False) -> Tensor:
         'The standard deviation, dividing by the count less ``correction``, which is 1 by default.'
     @overload
     def std(self, dim: Sequence[SupportsIndex] | SupportsIndex | None, unbiased: _bool = True, keepdim: _bool = False) -> Tensor:
@@ -1020,13 +1026,13 @@ class Methods:
     def std(self, unbiased: _bool) -> Tensor:
         'The standard deviation, with a correction of 1 if ``unbiased``, and else 0.'
     storage = _rushlight_ops_storages.storage
-    def sub(self, other: Tensor | _float, *, alpha: _float | Tensor = 1) -> Tensor:
+    def sub(self, other: Tensor | _complex, *, alpha: _complex | Tensor = 1) -> Tensor:
         '``self - alpha * other``.'
-    def sub_(self, other: Tensor | _float, *, alpha: _float | Tensor = 1) -> Tensor:
+    def sub_(self, other: Tensor | _complex, *, alpha: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``sub``.'
-    def subtract(self, other: Tensor | _float, *, alpha: _float | Tensor = 1) -> Tensor:
+    def subtract(self, other: Tensor | _complex, *, alpha: _complex | Tensor = 1) -> Tensor:
         '``self - alpha * other``.'
-    def subtract_(self, other: Tensor | _float, *, alpha: _float | Tensor = 1) -> Tensor:
+    def subtract_(self, other: Tensor | _complex, *, alpha: _complex | Tensor = 1) -> Tensor:
         'The in-place form of ``sub``.'
     def sum(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False, *, dtype: _dtype | type | None = None) -> Tensor:
         'The sum over ``dim``, or over everything. Integers are summed as int64.'
@@ -1088,9 +1094,9 @@ class Methods:
         'Zero what lies below the given diagonal of the last two dimensions.'
     def triu_(self, diagonal: SupportsIndex = 0) -> Tensor:
         'The in-place form of ``triu``.'
-    def true_divide(self, other: Tensor | _float) -> Tensor:
+    def true_divide(self, other: Tensor | _complex) -> Tensor:
         '``div`` with no rounding.'
-    def true_divide_(self, other: Tensor | _float) -> Tensor:
+    def true_divide_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``true_divide``.'
     def trunc(self) -> Tensor:
         'Round towards zero.'
@@ -1116,7 +1122,7 @@ class Methods:
         'Insert a dimension of size 1.'
     def unsqueeze_(self, *args: Any, **kwargs: Any) -> Tensor: ...
     @overload
-    def var(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _float | Tensor | None = None, keepdim: _bool = False) -> Tensor:
+    def var(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _complex | Tensor | None = None, keepdim: _bool = False) -> Tensor:
         'The variance, dividing by the count less ``correction``, which is 1 by default.'
     @overload
     def var(self, dim: Sequence[SupportsIndex] | SupportsIndex | None, unbiased: _bool = True, keepdim: _bool = False) -> Tensor:
@@ -1125,7 +1131,7 @@ class Methods:
     def var(self, unbiased: _bool) -> Tensor:
         'The variance, with a correction of 1 if ``unbiased``, and else 0.'
     def vdot(self, other: Tensor) -> Tensor:
-        'For real vectors, the same as ``dot``.'
+        '``dot`` with the conjugate of ``self``.'
     view = _rushlight_ops_reshaping._view_method
     def view_as(self, other: Tensor) -> Tensor:
         '``view`` with the shape of ``other``.'
@@ -1136,9 +1142,9 @@ class Methods:
     def vsplit(self, indices: Sequence[SupportsIndex]) -> tuple[Tensor, ...]:
         '``tensor_split`` of dimension 0, in which sections must be equal.'
     where = _rushlight_ops_arithmetic._where_method
-    def xlogy(self, other: Tensor | _float) -> Tensor:
+    def xlogy(self, other: Tensor | _complex) -> Tensor:
         '``self * log(other)``, but zero where ``self`` is, unless ``other`` is NaN.'
-    def xlogy_(self, other: Tensor | _float) -> Tensor:
+    def xlogy_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``xlogy``.'
     def zero_(self) -> Tensor:
         'Set every element to zero.'

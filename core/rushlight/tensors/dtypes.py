@@ -28,6 +28,7 @@ class dtype:
         self._name, self._category, self.itemsize = name, category, itemsize
         self.is_floating_point = category is Category.FLOAT
         self.is_complex = category is Category.COMPLEX
+        self._is_inexact = category >= Category.FLOAT  # such a tensor can have a gradient
         self.is_signed = not name.startswith(("bool", "uint", "float8_e8m0"))
         BY_NAME[name] = self
 
@@ -41,6 +42,16 @@ class dtype:
 
         found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self._name))
         return found
+
+    def to_real(self) -> dtype:
+        """The dtype of each part of a complex number; any other dtype is itself."""
+        return {complex64: float32, complex128: float64}.get(self, self)
+
+    def to_complex(self) -> dtype:
+        """The least complex dtype that holds a floating-point one."""
+        if not self._is_inexact:
+            raise RuntimeError(f"to_complex: no complex dtype has parts of {self}")
+        return promote_types(self, complex64)
 
     def __repr__(self) -> str:
         return f"torch.{self._name}"  # libraries parse this
@@ -76,8 +87,9 @@ float8_e8m0fnu = dtype("float8_e8m0fnu", Category.FLOAT, 1)
 float4_e2m1fn_x2 = dtype("float4_e2m1fn_x2", Category.FLOAT, 1)  # two numbers to an element
 
 REAL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
+COMPLEX = (complex64, complex128)
 
-_PROMOTED = frozenset({*REAL, complex64, complex128})
+_PROMOTED = frozenset({*REAL, *COMPLEX})
 # The bits of the fraction, the exponent of the least normal number, and the greatest number.
 _FORMATS = {
     float8_e4m3fn: (3, -6, 448.0),
@@ -105,6 +117,8 @@ def replace_default(new: dtype) -> None:
 
 def of_python_type(kind: type) -> dtype:
     """The dtype that a Python number of this type has in promotion."""
+    if kind is complex:
+        return _default.to_complex()
     return bool_ if kind is bool else int64 if issubclass(kind, int) else _default
 
 
@@ -134,7 +148,9 @@ def promote_tiers(*tiers: list[dtype]) -> dtype:
         merged = tier[0]
         for each in tier[1:]:
             merged = promote_types(merged, each)
-        if result is None or merged._category > result._category:
+        if result is not None and result.is_floating_point and merged.is_complex:
+            result = result.to_complex()  # it keeps its precision
+        elif result is None or merged._category > result._category:
             result = merged
     return result or _default
 
@@ -151,7 +167,7 @@ class finfo:
         type = _default if type is None else type
         if not isinstance(type, dtype) or type._category < Category.FLOAT:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type}; try iinfo")
-        real = {complex64: float32, complex128: float64}.get(type, type)
+        real = type.to_real()
         if real not in _FORMATS:
             raise NotImplementedError(f"finfo: an element of {real} is not one number")
         fraction, least, self.max = _FORMATS[real]

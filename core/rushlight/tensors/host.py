@@ -28,7 +28,7 @@ def dtype_of(array: NDArray[Any]) -> dtypes.dtype:
 @functools.lru_cache(maxsize=64)
 def _dtype_like(theirs: np.dtype[Any]) -> dtypes.dtype:
     if theirs.name not in dtypes.BY_NAME:
-        known = ", ".join([each._name for each in dtypes.REAL])
+        known = ", ".join([each._name for each in (*dtypes.REAL, *dtypes.COMPLEX)])
         raise TypeError(f"cannot convert an array of {theirs}; the dtypes are {known}")
     return dtypes.BY_NAME[theirs.name]
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from rushlight.tensors import dtypes
-from rushlight.testing._table.families import briefly, briefly_paired, real, shapes, with_number
+from rushlight.testing._table.families import briefly_paired, shapes, with_number
 from rushlight.testing._table.row import (
     CLOSE,
     EQUAL,
     INTEGER,
     NUMERIC,
-    ONCE,
     SUMMED,
     Array,
     Make,
@@ -44,10 +43,6 @@ def _float_power(x: Array, y: Array) -> Array:
     return np.power(np.asarray(x, float), np.asarray(y, float))
 
 
-def _sign(x: Array) -> Array:
-    return (x > 0).astype(x.dtype) if x.dtype.kind in "bu" else np.sign(np.nan_to_num(x))
-
-
 ROWS = [
     Row(
         "rsub",
@@ -69,11 +64,4 @@ ROWS = [
     ),
     Row("gcd", np.gcd, _divisors, _slowest, accepts=INTEGER),
     Row("lcm", np.lcm, _divisors, accepts=INTEGER),
-    Row("real", lambda x: x, shapes(), dtypes=ONCE, view=True),
-    Row("imag", np.imag, lambda make: [call(make(3)).raises(RuntimeError)], dtypes=ONCE),
-    Row("conj", lambda x: x, shapes(), dtypes=ONCE, view=True),
-    Row("conj_physical", lambda x: x, shapes(), dtypes=ONCE, view=True),
-    Row("isreal", lambda x: np.ones(x.shape, bool), shapes(), dtypes=ONCE),
-    Row("sgn", _sign, briefly(), tolerance=EQUAL),
-    Row("angle", real(lambda x: np.angle(x + 0.0)), briefly(), tolerance=EQUAL),
 ]

@@ -23,6 +23,7 @@ NUMERIC = ALL[1:]
 FLOATING = tuple([dtype for dtype in ALL if dtype.is_floating_point])
 INTEGRAL = tuple([dtype for dtype in ALL if not dtype.is_floating_point])
 INTEGER = INTEGRAL[1:]
+COMPLEX = dtypes.COMPLEX  # a row is tried in these only if it names them
 FEW = (dtypes.bool_, dtypes.float16, dtypes.float32)  # for a row that only moves elements
 ONCE = (dtypes.float32,)  # for a row to which the dtype makes no difference
 
@@ -117,7 +118,7 @@ class Make:
         self.dtype, self.device, self.thorough = dtype, device, thorough
         self.is_float, self.is_bool = dtype.is_floating_point, dtype is dtypes.bool_
         #: A Python number of the dtype's kind.
-        self.number = 2.5 if self.is_float else True if self.is_bool else 3
+        self.number = 2.5 if dtype._is_inexact else True if self.is_bool else 3
         self._random = np.random.default_rng(zlib.crc32(name.encode()))
 
     def __call__(
@@ -125,6 +126,9 @@ class Make:
     ) -> Array:
         """Values from ``low`` to ``high``, as far as the dtype has them."""
         dtype = dtype or self.dtype
+        if dtype.is_complex:
+            real, imag = self._random.uniform(low, high, (2, *shape))
+            return self.of(real + 1j * imag, dtype)
         if dtype.is_floating_point:
             return self.of(self._random.uniform(low, high, shape), dtype)
         least = math.ceil(low if dtype.is_signed else max(low, 0))
@@ -166,9 +170,9 @@ class Row:
     ``nn.functional.<name>`` or ``prims.<name>``. The first sample should be small and ordinary: all
     forms are tried on it.
 
-    ``reference`` gets a sample's arguments, less the ``device`` keyword, with floats as float64.
-    A float64 result stands for the dtype that the call names, or else that its floats promote to,
-    and the kit rounds it. Masked elements may have any value.
+    ``reference`` gets a sample's arguments, less the ``device`` keyword, with floats as float64
+    or complex128. Such a result stands for the dtype that the call names, or else that its floats
+    promote to, and the kit rounds it. Masked elements may have any value.
 
     Dtypes outside ``accepts`` must be refused, and those outside ``dtypes`` are not tried. With
     ``view``, the result shares memory with the first argument if the reference's does; None
@@ -181,7 +185,7 @@ class Row:
         name: str,
         reference: Reference,
         *generators: Generator,
-        accepts: tuple[DType, ...] = ALL,
+        accepts: tuple[DType, ...] = (*ALL, *COMPLEX),
         dtypes: tuple[DType, ...] = ALL,
         tolerance: Tolerance = EXACT,
         view: bool | None = False,

@@ -159,13 +159,13 @@ class OperatorCheck(Check):
             return
         for trial in (*trials, *self._variants(trials)):
             yield trial, None
-        if not row.differentiable or not self.dtype.is_floating_point:
+        if not row.differentiable or not self.dtype._is_inexact:
             return
         smooth = [trial for trial in trials if _gradients.suits(trial.sample)]
         # The second order needs float64 to be tested sharply.
         sharpest = float64 if float64 in device_types[self.device.type].dtypes else float32
-        gradients = functools.partial(_gradients.run, second_order=self.dtype is sharpest)
-        for trial in smooth if self.dtype in (float32, float64) else smooth[:1]:
+        gradients = functools.partial(_gradients.run, second_order=self.dtype.to_real() is sharpest)
+        for trial in smooth if self.dtype.to_real() in (float32, float64) else smooth[:1]:
             yield trial, gradients
         if self._is_thorough and smooth and not smooth[0].sample.is_plain:
             yield replace(smooth[0], layout=Layout.STRIDED), _gradients.run

@@ -55,17 +55,25 @@ class _Objective:
 
     def __call__(self, point: Sequence[Array]) -> float:
         results = self.results(point)
-        return float(sum(np.sum(np.asarray(results[n]) * w) for n, w in self.weights.items()))
+        return float(sum(np.vdot(w, np.asarray(results[n])).real for n, w in self.weights.items()))
 
     def gradient(self, position: int) -> Array:
         """Masked wherever the slopes on the two sides differ."""
+        real = self._slopes(position, 1)
+        return (
+            real + 1j * self._slopes(position, 1j)
+            if self.point[position].dtype.kind == "c"
+            else real
+        )
+
+    def _slopes(self, position: int, direction: complex) -> Array:
         point = [x.copy() for x in self.point]
         x, centre = point[position], self(point)
         ahead, behind = np.empty(x.shape), np.empty(x.shape)
         for index in np.ndindex(x.shape):
             value = x[index]
             for slopes, step in ((ahead, _STEP), (behind, -_STEP)):
-                x[index] = value + step
+                x[index] = value + step * direction
                 slopes[index] = (self(point) - centre) / step
             x[index] = value
         slope = (ahead + behind) / 2
@@ -103,6 +111,14 @@ def _pull_back(
     )
 
 
+def _eighths(random: np.random.Generator, low: int, high: int, like: Array) -> Array:
+    """Numbers that every dtype holds exactly."""
+    values = random.integers(low, high, like.shape) / 8
+    if like.dtype.kind == "c":
+        return np.asarray(values + 1j * random.integers(low, high, like.shape) / 8)
+    return np.asarray(values)
+
+
 def run(trial: Trial, second_order: bool = False) -> None:
     """Raise ``Mismatch`` unless the gradients are right."""
     objective, random = _Objective(trial), np.random.default_rng(0)
@@ -111,8 +127,7 @@ def run(trial: Trial, second_order: bool = False) -> None:
         return
     for slot, result in enumerate(expected):
         if is_float(result):
-            # Eighths, which every float dtype holds exactly.
-            eighths = np.asarray(random.integers(2, 12, result.shape) / 8)
+            eighths = _eighths(random, 2, 12, result)
             objective.weights[slot] = eighths if given is None else np.ones(result.shape)
 
     tensors = {x: x.upload(trial.device)[0] for x in instances(objective.arguments, Operand)}
@@ -126,7 +141,7 @@ def run(trial: Trial, second_order: bool = False) -> None:
     outputs = [results[slot] for slot in objective.weights]
     gradients = _pull_back(trial, outputs, list(objective.weights.values()), leaves, second_order)
 
-    rtol = max(_RTOL[x.dtype] for x in (*leaves, *outputs))
+    rtol = max(_RTOL[x.dtype.to_real()] for x in (*leaves, *outputs))
     is_smooth = given is None and np.isfinite(objective(objective.point))
     for position, (leaf, gradient) in enumerate(zip(leaves, gradients, strict=True)):
         subject = f"gradient{position}"
@@ -140,13 +155,13 @@ def run(trial: Trial, second_order: bool = False) -> None:
             is_smooth &= not np.ma.is_masked(want)
 
     if second_order and is_smooth:
-        first, second = [
-            [np.asarray(random.integers(-8, 9, x.shape) / 8) for x in leaves] for _ in "uv"
-        ]
+        first, second = [[_eighths(random, -8, 9, x) for x in objective.point] for _ in "uv"]
         products = _pull_back(trial, gradients, first, leaves, again=False)
         if trial.holds_data:
             terms = [
-                download(x) * v for x, v in zip(products, second, strict=True) if x is not None
+                (download(x).conj() * v).real
+                for x, v in zip(products, second, strict=True)
+                if x is not None
             ]
             got, size = sum(x.sum() for x in terms), sum(abs(x).sum() for x in terms)
             want = objective.curvature(first, second)

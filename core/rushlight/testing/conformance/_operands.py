@@ -80,7 +80,9 @@ def is_float(array: Array) -> bool:
 
 
 def widened(array: Array) -> Array:
-    """A copy, in which floats are float64."""
+    """A copy, in which floats are float64, and complex numbers complex128."""
+    if array.dtype.kind == "c":
+        return array.astype(np.complex128)
     return array.astype(np.float64 if is_float(array) else array.dtype)
 
 

@@ -9,7 +9,13 @@ import numpy as np
 from rushlight.tensors import devices, dtypes, host
 from rushlight.tensors.tensor import Tensor
 from rushlight.testing._table.row import Array, DType, Plain, Row, Sample, Tolerance
-from rushlight.testing.conformance._operands import download, instances, is_float, substitute
+from rushlight.testing.conformance._operands import (
+    download,
+    instances,
+    is_float,
+    substitute,
+    widened,
+)
 
 
 class Bound(NamedTuple):
@@ -43,19 +49,23 @@ def result_dtype(sample: Sample, expected: Array) -> DType:
     """Only float64 is in doubt, since the reference computes all floats in it."""
     if sample.dtype is not None:
         return sample.dtype
+    if expected.dtype == np.complex128:
+        return result_dtype(sample, expected.real).to_complex()
     if expected.dtype != np.float64:
         return host.dtype_of(expected)
     arguments = sample.args, sample.kwargs
     floats = [x for x in instances(arguments, np.ndarray) if is_float(x)]
-    named = [dtype for dtype in instances(arguments, DType) if dtype.is_floating_point]
-    found = set(named or map(host.dtype_of, [x for x in floats if x.ndim] or floats))
+    named = [dtype for dtype in instances(arguments, DType) if dtype._is_inexact]
+    found = {
+        x.to_real() for x in named or map(host.dtype_of, [x for x in floats if x.ndim] or floats)
+    }
     if len(found) == 1:
         return found.pop()
     return dtypes.float64 if dtypes.float64 in found else dtypes.float32
 
 
 def bound(tolerance: Tolerance, dtype: DType) -> Bound:
-    if not dtype.is_floating_point or not tolerance.ulps:
+    if not dtype._is_inexact or not tolerance.ulps:
         return Bound(signed_zeros=tolerance.signed_zeros)
     limits = dtypes.finfo(dtype)
     rtol = limits.eps * (min(tolerance.ulps / 4, 2) if limits.bits == 16 else tolerance.ulps)
@@ -82,11 +92,11 @@ def compare_values(subject: str, tensor: Tensor, expected: Array, allowed: Bound
     got, ignored = download(tensor), np.ma.getmaskarray(expected)
     want = np.ma.getdata(expected).astype(got.dtype)
     if is_float(got):
-        got, want = got.astype(np.float64), want.astype(np.float64)
+        got, want = widened(got), widened(want)
         near = np.isfinite(want) & (abs(got - want) <= allowed.atol + allowed.rtol * abs(want))
         right = near | (got == want)
         if allowed.signed_zeros:
-            right &= np.signbit(got) == np.signbit(want)
+            right &= np.signbit(got.real) == np.signbit(want.real)
         right |= np.isnan(got) & np.isnan(want)
     else:
         right = got == want
