@@ -117,6 +117,7 @@ if _typing.TYPE_CHECKING:
         plugin,
         profiler,
         serialization,
+        signal,
         special,
         storage,
         testing,
@@ -140,6 +141,7 @@ _SUBMODULES = (
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
+    *("signal",),
     *("export", "fx", "profiler", "utils", "_VF", "distributed"),
 )
 _LENDERS = {

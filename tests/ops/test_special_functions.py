@@ -28,6 +28,39 @@ def negative(dtype):
     return np.linspace(-30, 0, 9001)[:-1] + 1e-4
 
 
+def moderate(dtype):
+    return np.concatenate([np.geomspace(1e-30, 1e7, 3000), np.linspace(0.001, 30, 9000)])
+
+
+def chances(dtype):
+    return np.concatenate([magnitudes(dtype)[:1500], abs(within_one(dtype))])
+
+
+def eighths(dtype):
+    """These square exactly, which SciPy needs if it is to be accurate in the tails."""
+    return np.arange(-300, 300) / 8
+
+
+def normal_tail(x):
+    return special.erfcx(x / np.sqrt(2)) * np.exp(-x * x / 2) / 2
+
+
+def ndtr(x):
+    return np.where(x > 0, 1 - normal_tail(abs(x)), normal_tail(abs(x)))
+
+
+def log_ndtr(x):
+    return np.where(x > 0, np.log1p(-normal_tail(abs(x))), special.log_ndtr(x))
+
+
+def wave(function, reference, order):
+    """Scaled so that the error is relative to the amplitude."""
+    return (
+        lambda x: function(x) * (1 + x).sqrt(),
+        lambda x: reference(order, x) * np.sqrt(1 + x),
+    )
+
+
 def polygamma(n):
     return lambda x: rl.polygamma(n, x), lambda x: special.polygamma(n, x)
 
@@ -64,6 +97,27 @@ CASES = {
     "trigamma": (*polygamma(1), magnitudes, 8, 0),
     "polygamma 2, reflected": (*polygamma(2), negative, 32, 10),
     "polygamma 9": (*polygamma(9), magnitudes, 32, 1e-20),
+    "erfcx": (rl.special.erfcx, special.erfcx, magnitudes, 8, 0),
+    "erfcx, both sides": (rl.special.erfcx, special.erfcx, eighths, 8, 0),
+    "ndtr": (rl.special.ndtr, ndtr, eighths, 8, 0),
+    "log_ndtr": (rl.special.log_ndtr, log_ndtr, eighths, 8, 0),
+    "log_ndtr, far left": (rl.special.log_ndtr, log_ndtr, lambda t: -magnitudes(t), 8, 0),
+    "ndtri": (rl.special.ndtri, special.ndtri, chances, 8, 0),
+    "i0e": (rl.special.i0e, special.i0e, both_signs, 12, 0),
+    "i1e": (rl.special.i1e, special.i1e, both_signs, 12, 0),
+    "k0": (rl.special.modified_bessel_k0, special.k0, magnitudes, 8, 0),
+    "k1e": (rl.special.scaled_modified_bessel_k1, special.k1e, magnitudes, 8, 0),
+    "j0": (*wave(rl.special.bessel_j0, special.jv, 0), moderate, 12, 1),
+    "y1": (*wave(rl.special.bessel_y1, special.yv, 1), moderate, 12, 1),
+    "airy_ai": (rl.special.airy_ai, lambda x: special.airy(x)[0], eighths, 128, 0.25),
+    "zeta": (lambda q: rl.special.zeta(2.5, q), lambda q: special.zeta(2.5, q), moderate, 8, 0),
+    "zeta, reflected": (
+        lambda q: rl.special.zeta(4, q),
+        lambda q: special.zeta(4, q),
+        negative,
+        16,
+        0,
+    ),
 }
 
 
@@ -98,6 +152,37 @@ def test_the_incomplete_gamma_function_has_a_slope_only_in_its_second_argument()
     np.testing.assert_allclose(slope.tolist(), [np.exp(-1) / np.sqrt(np.pi), 2 * np.exp(-2)], 1e-5)
     with pytest.raises(NotImplementedError, match="first argument"):
         rl.igamma(a, x).sum().backward()
+
+
+def test_zeta_has_a_slope_only_in_its_second_argument():
+    s, q = rl.tensor([2.0, 3.5], requires_grad=True), rl.tensor([1.0, 0.25], requires_grad=True)
+    (slope,) = rl.autograd.grad(rl.special.zeta(s, q).sum(), q)
+    expected = [-2 * special.zeta(3, 1), -3.5 * special.zeta(4.5, 0.25)]
+    np.testing.assert_allclose(slope.tolist(), expected, 1e-5)
+    with pytest.raises(NotImplementedError, match="first argument"):
+        rl.special.zeta(s, q).sum().backward()
+
+
+def test_the_slope_of_log_ndtr_holds_far_to_the_left():
+    x = rl.tensor([-1e4, -1e15], requires_grad=True)
+    rl.special.log_ndtr(x).sum().backward()
+    np.testing.assert_allclose(x.grad.tolist(), [1e4, 1e15], 1e-6)
+
+
+def test_a_polynomial_of_great_degree_is_computed_or_refused():
+    x = rl.tensor([-1.0, 0.5, 1.0], dtype=rl.float64)
+    np.testing.assert_allclose(rl.special.chebyshev_polynomial_t(x, 6 * 10**9).tolist(), 1)
+    got = rl.special.legendre_polynomial_p(x, 1001)
+    np.testing.assert_allclose(got.tolist(), special.eval_legendre(1001, x.numpy()))
+    with pytest.raises(ValueError, match="degree must be at most"):
+        rl.special.legendre_polynomial_p(x, 10**15)
+
+
+@pytest.mark.parametrize("transform", [rl.vmap, rl.compile])
+def test_a_polynomial_whose_degrees_are_read_can_be_transformed(transform):
+    x, n = rl.tensor([0.5, 2.0]), rl.tensor([3, 20])
+    got = transform(lambda x, n: rl.special.hermite_polynomial_he(x, n) * 2)(x, n)
+    np.testing.assert_allclose(got.tolist(), 2 * special.eval_hermitenorm([3, 20], [0.5, 2]), 1e-5)
 
 
 def test_an_integer_beyond_int64_is_refused_by_name():

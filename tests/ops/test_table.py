@@ -64,7 +64,8 @@ def has_row(name):
         if overloads is table.get(name)
     ]
     derived = [other[:-1] for other in same if other.endswith("_")]
-    return any(each in NAMES for each in (name, *same, *derived))
+    in_module = name.replace("_", ".", 1)  # special_entr is special.entr
+    return any(each in NAMES for each in (name, in_module, *same, *derived))
 
 
 def module_of(member):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import operator as builtin_operator
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -225,9 +226,17 @@ class Operator(Unique):
         return plan(*args)
 
 
+def load_family(namespace: str, name: str) -> None:
+    """Have an operator declared, if it is one of those whose module loads on first use."""
+    if namespace == "aten" and (module := name.partition("_")[0]) in ("fft", "special"):
+        importlib.import_module(f"rushlight.{module}")
+
+
 def find(name: str) -> Operator:
     """The operator named like ``aten.add.Tensor`` or ``mylib::sin``."""
     dotted = name.replace("::", ".").removesuffix(".default")
+    if dotted not in operators:
+        load_family(*dotted.partition(".")[::2])
     if dotted not in operators:
         import difflib
 

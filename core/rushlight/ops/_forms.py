@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from rushlight.dispatch.operator import Operator, tensors_in
+from rushlight.dispatch.operator import Operator, operators, tensors_in
 from rushlight.dispatch.overrides import overridable
 from rushlight.dispatch.schema import ArgumentError
 from rushlight.dispatch.state import local, using
@@ -213,6 +213,22 @@ def public_function(name: str) -> Form | None:
         return build(name, _declare.functions[name], as_method=False)
     written_out = _declare.plain_functions.get(name)
     return None if written_out is None else overridable(written_out)
+
+
+def operators_of(module: str) -> dict[str, Operator]:
+    """Those that a module publishes: ``rushlight.fft`` has ``aten.fft_rfft`` as ``rfft``."""
+    prefix = f"aten.{module.rpartition('.')[2]}_"
+    found = {name: op for name, op in operators.items() if name.startswith(prefix)}
+    return {name.removeprefix(prefix): op for name, op in found.items() if "_backward" not in name}
+
+
+def member(module: str, name: str) -> Form:
+    """The function for one of those, for the module's ``__getattr__``."""
+    if (op := operators_of(module).get(name)) is None:
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    form = build(name, [op], as_method=False)
+    form.__module__ = module
+    return form
 
 
 class LazyMethod:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import Any, NoReturn
 
-from rushlight.dispatch.operator import Operator, Unique, operators
+from rushlight.dispatch.operator import Operator, Unique, load_family, operators
 from rushlight.dispatch.overrides import overridable
 from rushlight.ops._forms import overloaded
 
@@ -58,6 +58,7 @@ class Namespace(Unique):
         self.__name__ = name
 
     def __getattr__(self, name: str) -> Packet:
+        load_family(self.__name__, name)
         packet = Packet(self.__name__, name)
         if not packet.overloads():
             raise AttributeError(f"there is no operator {packet}")

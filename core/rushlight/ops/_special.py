@@ -20,6 +20,13 @@ def _erf_series(x: Tensor) -> Tensor:
     return 2 / math.sqrt(math.pi) * x * (-x * x).exp() * total
 
 
+def gaussian(x: Tensor, scale: float) -> Tensor:
+    """``exp(scale * x ** 2)``, for x from 0 to 64 and a scale whose size is a power of 2."""
+    # exp would magnify the rounding of a large square, so take out a part that squares exactly.
+    head = (x * 64).floor() / 64
+    return (scale * head * head).exp() * (scale * (x - head) * (x + head)).exp()
+
+
 def _erfc_fraction(x: Tensor, least: float) -> Tensor:
     """The even part of Laplace's continued fraction, for x of at least ``least``."""
     square = x * x
@@ -27,10 +34,7 @@ def _erfc_fraction(x: Tensor, least: float) -> Tensor:
     denominator = square + (2 * depth + 0.5)
     for n in range(depth, 0, -1):
         denominator = square + (2 * n - 1.5) - n * (n - 0.5) / denominator
-    # exp would magnify the rounding of a large square, so take out a part that squares exactly.
-    head = (x * 64).floor() / 64
-    gaussian = (-head * head).exp() * ((head - x) * (head + x)).exp()
-    return x * gaussian / (math.sqrt(math.pi) * denominator)
+    return x * gaussian(x, -1) / (math.sqrt(math.pi) * denominator)
 
 
 def _both(x: Tensor, switch: float) -> tuple[Tensor, Tensor, Tensor]:

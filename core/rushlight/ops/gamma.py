@@ -22,7 +22,7 @@ _BERNOULLI = (
     *(1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66),
     *(-691 / 2730, 7 / 6, -3617 / 510, 43867 / 798, -174611 / 330),
 )
-_EULER = 0.5772156649015329
+EULER = 0.5772156649015329
 # The positive zero of digamma in two parts, of which every dtype holds the first exactly.
 _ZERO_HEAD, _ZERO_TAIL = 187 / 128, 6.946449683623413e-4
 _STIRLING_FROM = 8
@@ -33,7 +33,7 @@ def by_precision(x: Tensor, single: int, double: int) -> int:
     return double if x.dtype is dtypes.float64 else single
 
 
-def _bernoulli(x: Tensor) -> list[tuple[int, float]]:
+def bernoulli_numbers(x: Tensor) -> list[tuple[int, float]]:
     """Each index with its number, as far as an asymptotic series for ``x`` needs them."""
     return [(2 * k, b) for k, b in enumerate(_BERNOULLI[: by_precision(x, 4, 10)], 1)]
 
@@ -54,13 +54,15 @@ def _zeta_less_one(s: int) -> float:
 def lgamma_from_two(t: Tensor) -> Tensor:
     """``lgamma(2 + t)`` for ``|t| <= 1 / 2``, by its Taylor series."""
     terms = [(-1) ** k * _zeta_less_one(k) / k for k in range(2, by_precision(t, 13, 27))]
-    return t * polynomial(t, [1 - _EULER, *terms])
+    return t * polynomial(t, [1 - EULER, *terms])
 
 
 def stirling_error(x: Tensor) -> Tensor:
     """``lgamma(x) - ((x - 1 / 2) * log(x) - x + log(2 * pi) / 2)``, for x of 8 or more."""
     inverse = 1 / x
-    return inverse * polynomial(inverse * inverse, [b / (n * (n - 1)) for n, b in _bernoulli(x)])
+    return inverse * polynomial(
+        inverse * inverse, [b / (n * (n - 1)) for n, b in bernoulli_numbers(x)]
+    )
 
 
 def _from_nearest(x: Tensor) -> Tensor:
@@ -99,7 +101,7 @@ def digamma(self: Tensor) -> Tensor:
     total = gap / y * (0.5 / y0)
     for k in reversed(range(shift)):
         total = total + gap / (x + k if k else x) * (1 / (zero + k))
-    square, series = 1 / (y * y), _bernoulli(x)
+    square, series = 1 / (y * y), bernoulli_numbers(x)
     bend_at_zero = sum([b / (n * y0**n) for n, b in series])
     bend = bend_at_zero - square * polynomial(square, [b / n for n, b in series])
     direct = where(x == math.inf, x, (gap / y0).log1p() + bend + total)
@@ -120,7 +122,7 @@ def _scaled_zeta(n: int, x: Tensor) -> Tensor:
     # The factorial goes inside the powers, since alone it may overflow and they may vanish.
     root, shift = math.exp(math.lgamma(n + 1) / n), by_precision(x, 6, 12)
     inverse = 1 / (x + shift)
-    tail = polynomial(inverse * inverse, _zeta_tail(n + 1, len(_bernoulli(x))))
+    tail = polynomial(inverse * inverse, _zeta_tail(n + 1, len(bernoulli_numbers(x))))
     total = _power(root * inverse, n) * (1 / n + inverse * (0.5 + inverse * tail))
     for k in reversed(range(shift)):
         inverse = 1 / (x + k)

@@ -33,7 +33,7 @@ def erfinv(self: Tensor) -> Tensor:
     return where(y == 1, math.inf, x).copysign(self)
 
 
-def _bessel(order: int, x: Tensor) -> Tensor:
+def bessel_i(order: int, x: Tensor, is_scaled: bool = False) -> Tensor:
     """For order 0 or 1: the power series up to a switch, and the asymptotic one beyond it."""
     size, switch = x.abs(), by_precision(x, 9, 20)
     near = x._full_like(1)
@@ -42,23 +42,33 @@ def _bessel(order: int, x: Tensor) -> Tensor:
     terms = [1 / math.sqrt(2 * math.pi)]
     for k in range(1, by_precision(x, 10, 22)):
         terms.append(terms[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
-    root = (size / 2).exp()  # the whole exponential would overflow before the result does
-    far = where(root.isinf(), root, polynomial(1 / size, terms) / size.sqrt() * root * root)
+    far = polynomial(1 / size, terms) / size.sqrt()
+    if is_scaled:
+        near = near * (-size).exp()
+    else:
+        root = (size / 2).exp()  # the whole exponential would overflow before the result does
+        far = where(root.isinf(), root, far * root * root)
     if order:
         near, far = near * x / 2, far.copysign(x)
     return where(size > switch, far, near)
 
 
+def i1_slope(x: Tensor, i0: Tensor, i1: Tensor) -> Tensor:
+    """The derivative of ``i1``, scaled as the two values are."""
+    return i0 - where(x == 0, 0.5, i1 / where(x == 0, 1, x))
+
+
 def _i1_backward(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
-    return grad * (self.i0() - where(self == 0, 0.5, result / where(self == 0, 1, self)))
+    return grad * i1_slope(self, self.i0(), result)
 
 
-@real_function("_i1", _i1_backward, variants="", in_place=False)
+@real_function("special_i1", _i1_backward, variants="", in_place=False)
 def _i1(self: Tensor) -> Tensor:
-    return _bessel(1, self)
+    """The modified Bessel function of the first kind and of order one."""
+    return bessel_i(1, self)
 
 
 @real_function("i0", lambda grad, self: grad * _i1(self))
 def i0(self: Tensor) -> Tensor:
     """The modified Bessel function of the first kind and of order zero."""
-    return _bessel(0, self)
+    return bessel_i(0, self)

@@ -5,6 +5,7 @@ The odd lengths, such as 67, reach both the body and the tail of a vector loop.
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -35,6 +36,13 @@ def real(reference: Reference) -> Reference:
         return reference(*[x.astype(np.float64) for x in floats], **kwargs)
 
     return on_floats
+
+
+def from_scipy(module: str, name: str) -> Reference:
+    """A function of SciPy, imported when it is called, so that listing the table stays quick."""
+    return lambda *args, **kwargs: getattr(importlib.import_module(f"scipy.{module}"), name)(
+        *args, **kwargs
+    )
 
 
 def by_element(function: Callable[..., float]) -> Reference:
