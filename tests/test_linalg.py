@@ -49,5 +49,3 @@ def test_a_triangular_system_is_solved_from_its_triangle_alone(upper, left, unit
 def test_a_missing_function_says_why_it_is_missing():
     with pytest.raises(AttributeError, match="no matrix factorizations"):
         rushlight.linalg.svd(rushlight.eye(2))
-    with pytest.raises(AttributeError, match="no complex tensors"):
-        rushlight.stft(rushlight.ones(8), 4)

@@ -104,6 +104,7 @@ if _typing.TYPE_CHECKING:
         distributed,
         distributions,
         export,
+        fft,
         func,
         fx,
         hub,
@@ -141,7 +142,7 @@ _SUBMODULES = (
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
-    *("signal",),
+    *("fft", "signal"),
     *("export", "fx", "profiler", "utils", "_VF", "distributed"),
 )
 _LENDERS = {

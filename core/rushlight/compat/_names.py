@@ -15,7 +15,6 @@ from rushlight.compat import _placements
 from rushlight.compiler._module import OptimizedModule
 from rushlight.tensors.tensor import Tensor
 
-_COMPLEX = "there are no complex tensors"
 _DISTRIBUTED = "only data-parallel training is supported"
 _FACTORIZATIONS = "there are no matrix factorizations"
 _GRAPHS = "it is a part of PyTorch's own tracers"
@@ -122,9 +121,6 @@ MODULES: dict[str, dict[str, Any]] = {
     "distributed.tensor._utils": _distributed("compute_local_shape_and_global_offset"),
     "distributed.tensor.placement_types": _PLACEMENTS,
     "distributions.wishart": _refused(_FACTORIZATIONS, "Wishart"),
-    "fft": _refused(
-        _COMPLEX, "fft fft2 fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 rfft rfft2"
-    ),
     "mps": device_members("mps"),
     "nn.attention.flex_attention": {
         **_refused(_FLEX, "AuxRequest BlockMask create_block_mask flex_attention"),
@@ -145,7 +141,6 @@ MODULES: dict[str, dict[str, Any]] = {
 svd_lowrank = _refused(_FACTORIZATIONS, "svd_lowrank")["svd_lowrank"]
 
 _ABSENT = {
-    _COMPLEX: "istft stft",
     _FACTORIZATIONS: (
         "cholesky cholesky_ex cholesky_inverse cholesky_solve det eig eigh eigvals eigvalsh inv "
         "inverse logdet lstsq lu lu_factor lu_solve matrix_exp matrix_rank pca_lowrank pinv "

@@ -13,7 +13,7 @@ import operator
 from typing import Any
 
 import rushlight
-from rushlight import linalg, special
+from rushlight import fft, linalg, special
 from rushlight.dispatch.operator import Operator, operators
 from rushlight.export import _numbers
 from rushlight.graph.codegen import public_path
@@ -51,6 +51,7 @@ _PATHS = {
     *_WRITTEN_OUT_FUNCTIONS,
     *(name for name in _declare.functions if name[0] != "_"),
     *(f"nn.functional.{x}" for x, y in vars(functional).items() if inspect.isfunction(y)),
+    *(f"fft.{name}" for name in fft.__all__),
     *(f"linalg.{name}" for name in linalg.__all__),
     *(f"special.{name}" for name in special.__all__),
 }

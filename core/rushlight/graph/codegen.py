@@ -39,7 +39,7 @@ _FORMS = {
 }
 #: The global that names the functions which a trace of the generated code must record whole.
 WRAPPED = "__wrapped_names__"
-_PUBLIC = ("", ".nn.functional", ".linalg", ".special", ".nn.init")
+_PUBLIC = ("", ".nn.functional", ".linalg", ".special", ".fft", ".nn.init")
 
 
 class PythonCode(NamedTuple):

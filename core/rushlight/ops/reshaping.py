@@ -23,18 +23,19 @@ from rushlight.tensors.tensor import Tensor, assemble, extend
 Parts = tuple[Tensor, ...]
 
 
-def _unfold_backward(
-    grad: Tensor, self_impl: TensorImpl, dimension: int, size: int, step: int
-) -> Tensor:
-    if not self_impl.shape:
-        return grad.sum()
-    dim = wrap_dim("unfold", dimension, len(self_impl.shape))
-    whole = grad.new_zeros(self_impl.shape)
+def overlap_add(windows: Tensor, shape: Shape, dimension: int, step: int) -> Tensor:
+    """Add windows up where ``unfold`` would have taken them from a tensor of that shape."""
+    dim, size = wrap_dim("unfold", dimension, len(shape)), windows.shape[-1]
+    whole = windows.new_zeros(shape)
     if step >= size:  # the windows are apart
-        whole.unfold(dim, size, step).copy_(grad)
+        whole.unfold(dim, size, step).copy_(windows)
         return whole
-    places = arange(self_impl.shape[dim], device=grad.device).unfold(0, size, step)
-    return whole.index_add_(dim, places.flatten(), grad.movedim(-1, dim + 1).flatten(dim, dim + 1))
+    places = arange(shape[dim], device=windows.device).unfold(0, size, step).flatten()
+    return whole.index_add_(dim, places, windows.movedim(-1, dim + 1).flatten(dim, dim + 1))
+
+
+def _unfold_backward(grad: Tensor, self_impl: TensorImpl, dimension: int, step: int) -> Tensor:
+    return overlap_add(grad, self_impl.shape, dimension, step) if self_impl.shape else grad.sum()
 
 
 @view_operator(

@@ -2,7 +2,8 @@
 # A 0-dim tensor may stand for a number, so overloads for the two overlap.
 # mypy: disable-error-code="overload-cannot-match, overload-overlap"
 
-from builtins import bool as _bool, float as _float, int as _int, slice as _slice, str as _str
+from builtins import bool as _bool, complex as _complex, float as _float, int as _int
+from builtins import slice as _slice, str as _str
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, overload
 
@@ -23,21 +24,21 @@ def bessel_y0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The Bessel function of the second kind and of order 0.'
 def bessel_y1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The Bessel function of the second kind and of order 1.'
-def chebyshev_polynomial_t(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def chebyshev_polynomial_t(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     "Chebyshev's polynomial of the first kind and of degree ``n``."
-def chebyshev_polynomial_u(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def chebyshev_polynomial_u(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     "Chebyshev's polynomial of the second kind and of degree ``n``."
-def chebyshev_polynomial_v(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def chebyshev_polynomial_v(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     "Chebyshev's polynomial of the third kind and of degree ``n``."
-def chebyshev_polynomial_w(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def chebyshev_polynomial_w(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     "Chebyshev's polynomial of the fourth kind and of degree ``n``."
 def entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``-self * log(self)``: zero at zero, and minus infinity below it.'
 def erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``exp(self ** 2) * erfc(self)``, which neither vanishes nor overflows on the right.'
-def hermite_polynomial_h(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def hermite_polynomial_h(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     "The physicists' Hermite polynomial of degree ``n``."
-def hermite_polynomial_he(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def hermite_polynomial_he(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     "The probabilists' Hermite polynomial of degree ``n``."
 def i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``exp(-abs(self)) * i0(self)``, which does not overflow.'
@@ -45,9 +46,9 @@ def i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     'The modified Bessel function of the first kind and of order one.'
 def i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``exp(-abs(self)) * i1(self)``, which does not overflow.'
-def laguerre_polynomial_l(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def laguerre_polynomial_l(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     "Laguerre's polynomial of degree ``n``."
-def legendre_polynomial_p(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def legendre_polynomial_p(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     "Legendre's polynomial of degree ``n``."
 def log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``log(ndtr(self))``, also where ``ndtr`` is too near 0 or 1 to tell.'
@@ -67,17 +68,17 @@ def scaled_modified_bessel_k0(x: Tensor, *, out: Tensor | None = None) -> Tensor
     '``exp(x) * modified_bessel_k0(x)``, which does not vanish.'
 def scaled_modified_bessel_k1(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``exp(x) * modified_bessel_k1(x)``, which does not vanish.'
-def shifted_chebyshev_polynomial_t(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def shifted_chebyshev_polynomial_t(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``chebyshev_polynomial_t(2 * x - 1, n)``.'
-def shifted_chebyshev_polynomial_u(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def shifted_chebyshev_polynomial_u(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``chebyshev_polynomial_u(2 * x - 1, n)``.'
-def shifted_chebyshev_polynomial_v(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def shifted_chebyshev_polynomial_v(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``chebyshev_polynomial_v(2 * x - 1, n)``.'
-def shifted_chebyshev_polynomial_w(x: Tensor | _float, n: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def shifted_chebyshev_polynomial_w(x: Tensor | _complex, n: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``chebyshev_polynomial_w(2 * x - 1, n)``.'
 def spherical_bessel_j0(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     '``sin(x) / x``, with its limits at zero and at infinity.'
-def xlog1py(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def xlog1py(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     '``self * log1p(other)``, but zero where ``self`` is, unless ``other`` is NaN.'
-def zeta(input: Tensor | _float, other: Tensor | _float, *, out: Tensor | None = None) -> Tensor:
+def zeta(input: Tensor | _complex, other: Tensor | _complex, *, out: Tensor | None = None) -> Tensor:
     'The sum of ``(other + k) ** -self`` over k from 0.'

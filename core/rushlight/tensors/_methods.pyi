@@ -606,6 +606,8 @@ class Methods:
         'Whether it is positive infinity.'
     def isreal(self) -> Tensor:
         'Whether the imaginary part is zero, as it is throughout a real tensor.'
+    def istft(self, n_fft: SupportsIndex, hop_length: SupportsIndex | None = None, win_length: SupportsIndex | None = None, window: Tensor | None = None, center: _bool = True, normalized: _bool = False, onesided: _bool | None = None, length: SupportsIndex | None = None, return_complex: _bool = False) -> Tensor:
+        'The signal whose ``stft`` is nearest to these spectra, cut or padded to ``length``.'
     def kron(self, other: Tensor) -> Tensor:
         'The Kronecker product: a block of ``other`` for each element of ``self``, scaled by it.'
     def kthvalue(self, k: SupportsIndex, dim: SupportsIndex = -1, keepdim: _bool = False) -> _results.kthvalue:
@@ -1025,6 +1027,8 @@ class Methods:
     @overload
     def std(self, unbiased: _bool) -> Tensor:
         'The standard deviation, with a correction of 1 if ``unbiased``, and else 0.'
+    def stft(self, n_fft: SupportsIndex, hop_length: SupportsIndex | None = None, win_length: SupportsIndex | None = None, window: Tensor | None = None, center: _bool = True, pad_mode: _str = 'reflect', normalized: _bool = False, onesided: _bool | None = None, return_complex: _bool | None = None, align_to_window: _bool | None = None) -> Tensor:
+        'The spectra of windowed frames of a signal or a batch, as ``(frequencies, frames)``.'
     storage = _rushlight_ops_storages.storage
     def sub(self, other: Tensor | _complex, *, alpha: _complex | Tensor = 1) -> Tensor:
         '``self - alpha * other``.'
