@@ -15,6 +15,7 @@ from rushlight.ops.storages import over
 from rushlight.ops.subclasses import _make_wrapper_subclass
 from rushlight.storage import TypedStorage
 from rushlight.tensors import devices, dtypes, strides
+from rushlight.tensors.storage import Storage
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
 
@@ -42,6 +43,24 @@ def _check_description(dtype: Any, *shapes: Any) -> None:
             raise RuntimeError("a saved tensor's sizes, strides and offset must be integers")
 
 
+def _resolved(storage: TypedStorage, dtype: dtypes.dtype, pending: dict[str, bool]) -> Storage:
+    """A copy of the memory, after the conjugation or negation that PyTorch left for later."""
+    if unknown := pending.keys() - {"conj", "neg"}:
+        raise RuntimeError(f"a saved tensor has the unknown flags {unknown}")
+    source = over(storage.untyped(), dtype)
+    target = source.new_empty(source.shape)
+
+    def resolve() -> None:
+        value = source.conj() if pending.get("conj") else source
+        target.copy_(-value if pending.get("neg") else value)
+
+    if storage._when_filled is None:
+        resolve()
+    else:
+        storage._when_filled.append(resolve)
+    return target.untyped_storage()
+
+
 def _rebuild_tensor_v3(
     storage: TypedStorage,
     storage_offset: int,
@@ -56,11 +75,10 @@ def _rebuild_tensor_v3(
         raise RuntimeError(f"a saved tensor's storage is a {type(storage).__name__}")
     _check_description(dtype, size, stride, (storage_offset,))
     if metadata and any(metadata.values()):
-        raise NotImplementedError(
-            "a tensor was saved with its negation or conjugation pending; "
-            "in PyTorch, call resolve_neg() and resolve_conj() before saving it"
-        )
-    tensor = over(storage.untyped(), dtype, storage_offset, size, stride)
+        memory = _resolved(storage, dtype, metadata)
+    else:
+        memory = storage.untyped()
+    tensor = over(memory, dtype, storage_offset, size, stride)
     return tensor.requires_grad_() if requires_grad else tensor
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +22,8 @@ class TypedStorage:
     """An ``UntypedStorage`` read as elements: so many unset ones, a sequence, or another's."""
 
     is_sparse = False
+    #: While a file has yet to fill it: what is to be called once it has.
+    _when_filled: list[Callable[[], None]] | None = None
 
     def __init__(
         self,

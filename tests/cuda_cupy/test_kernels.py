@@ -187,3 +187,10 @@ def test_every_kind_of_kernel_with_wide_offsets(monkeypatch, request):
     test_reductions((37, 5, 1001), (0, 2))
     test_scans((16_384,), 0, np.float32)
     test_colliding_scatters_lose_nothing(np.float32)
+
+
+def test_complex_numbers_run_as_pairs_of_real_ones():
+    z = integers(3, 700) + 1j * integers(700, 3).T
+    x = cuda(z)
+    assert_equal((x * x.conj() + 2j * x).sum(1), (z * z.conj() + 2j * z).sum(1))
+    assert_equal(x @ x[[2, 0]].mH, z @ z[[2, 0]].conj().T)

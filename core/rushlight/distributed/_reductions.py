@@ -34,7 +34,8 @@ _ON_BOOLS = {"sum": "bor", "max": "bor", "prod": "band", "min": "band"}
 def check(name: str, op: ReduceOp, dtype: dtypes.dtype) -> None:
     if not isinstance(op, ReduceOp):
         raise TypeError(f"{name}: op must be a ReduceOp, got {type(op).__name__}")
-    if op in _BITWISE if dtype.is_floating_point else op is ReduceOp.AVG:
+    is_refused = op in _BITWISE if dtype._is_inexact else op is ReduceOp.AVG
+    if is_refused or (dtype.is_complex and op not in (ReduceOp.SUM, ReduceOp.AVG)):
         raise ValueError(f"{name}: {op} cannot reduce {dtype}")
 
 

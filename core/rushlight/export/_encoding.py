@@ -66,6 +66,8 @@ def _encode(value: Any, numbers: dict[Node, int]) -> Any:
         return {"constant": repr(float(value))}
     if value is None or isinstance(value, (bool, int, float, str)):
         return value
+    if isinstance(value, complex):
+        return {"complex": _encode([value.real, value.imag], numbers)}
     if isinstance(value, list):
         return [_encode(item, numbers) for item in value]
     if isinstance(value, tuple):
@@ -93,6 +95,8 @@ def _decode(data: Any, nodes: list[Node]) -> Any:
             return tuple(_decode(items, nodes))
         case {"slice": [_, _, _] as parts}:
             return slice(*_decode(parts, nodes))
+        case {"complex": [_, _] as parts}:
+            return complex(*_decode(parts, nodes))
         case {"device": str(name)}:
             return device(name)
         case {"constant": str(name)} if name in _CONSTANTS:

@@ -8,7 +8,7 @@ from rushlight.autograd._derivative import Derivative
 from rushlight.ops import prims
 from rushlight.ops._declare import function
 from rushlight.ops._families import pointwise, rowwise
-from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC
+from rushlight.ops._promotion import FLOATING, INEXACT, INT_TO_FLOAT, NUMERIC
 from rushlight.ops.arithmetic import where
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
@@ -41,7 +41,7 @@ def _silu_backward(grad: Tensor, self: Tensor) -> Tensor:
 
 
 @pointwise(
-    "silu(Tensor self) -> Tensor", variants="", accepts=FLOATING, backward={"self": _silu_backward}
+    "silu(Tensor self) -> Tensor", variants="", accepts=INEXACT, backward={"self": _silu_backward}
 )
 def silu(self: Tensor) -> Tensor:
     """``self * sigmoid(self)``."""

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from rushlight.dispatch.operator import operators
-from rushlight.ops import activations, logarithms, logic, trigonometry  # noqa: F401  (for their operators)
+from rushlight.ops import floats, logarithms, logic, trigonometry  # noqa: F401  (for their operators)
 from rushlight.ops._loop import complex_bodies
 from rushlight.ops.arithmetic import where
 from rushlight.ops.complex_parts import join
@@ -89,7 +89,7 @@ _body("cosh")(lambda self: join(-self.imag, self.real).cos())
 _body("log2")(lambda self: _scaled(self.log(), 1 / math.log(2)))
 _body("log10")(lambda self: _scaled(self.log(), 1 / math.log(10)))
 _body("exp2")(lambda self: _scaled(self, math.log(2)).exp())
-_body("sigmoid")(lambda self: 1 / (1 + (-self).exp()))
+_body("ldexp.Tensor")(lambda self, other: self * other.exp2())
 _body("isinf")(lambda self: self.real.isinf() | self.imag.isinf())
 _body("isfinite")(lambda self: self.real.isfinite() & self.imag.isfinite())
 _body("asinh_backward.self")(lambda grad, self: grad / (1 + self * self).sqrt())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from rushlight.autograd._derivative import CONSTANT, Wirtinger
 from rushlight.dispatch.backend import Backend
@@ -63,6 +64,11 @@ def view_as_complex(backend: Backend, self: Tensor) -> Plan:
         return assemble(impl, self._storage, self._offset // 2, self._counter)
 
     return run
+
+
+def real_numbers(value: Any) -> Any:
+    """``view_as_real`` of a complex tensor, and anything else as it is."""
+    return view_as_real(value) if isinstance(value, Tensor) and value.is_complex() else value
 
 
 def _check_parts(name: str, first: Tensor, second: Tensor) -> None:

@@ -38,10 +38,12 @@ def _partwise(op: Operator) -> Callable[..., Tensor]:
 
 
 for _op in vars(prims).values():
-    if isinstance(_op, Operator) and _op not in (prims.position, prims.length):
+    if isinstance(_op, Operator):
         _op.complex = _refusing(_op)
 for _op in (prims.neg, prims.add, prims.sub, prims.where, prims.sum, prims.cumsum, prims.check):
     _op.complex = _partwise(_op)
+prims.position.complex = lambda z, dims: prims.position(z.real, dims)
+prims.length.complex = lambda z, dims: prims.length(z.real, dims)
 prims.item.complex = lambda z: host.to_array(z).item()
 prims.abs.complex = lambda z: z.real.hypot(z.imag)
 prims.eq.complex = lambda z, w: (z.real == w.real) & (z.imag == w.imag)

@@ -121,7 +121,7 @@ def cauchy_(self: Tensor, median: float, sigma: float, generator: Source) -> Ten
 @composite(f"geometric_(Tensor(a!) self, float p, {_FILLS}")
 def geometric_(self: Tensor, p: float, generator: Source) -> Tensor:
     """Fill with the numbers of trials up to the first success, which has probability ``p``."""
-    if self.dtype is dtypes.bool_:
+    if self.dtype is dtypes.bool_ or self.is_complex():
         raise NotImplementedError(f"geometric_: not implemented for {self.dtype}")
     if not 0 < p < 1:
         raise RuntimeError(f"geometric_: p must be strictly between 0 and 1, got {p}")

@@ -11,7 +11,7 @@ from rushlight.dispatch.operator import Operator
 from rushlight.ops import prims
 from rushlight.ops._declare import Declare, synonyms
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC
+from rushlight.ops._promotion import ANY, FLOATING, INT_TO_FLOAT, NUMERIC, REAL
 from rushlight.ops.arithmetic import where, zero_gradient
 from rushlight.tensors.tensor import Tensor
 
@@ -19,7 +19,13 @@ from rushlight.tensors.tensor import Tensor
 def real_function(name: str, backward: Callable[..., Tensor], **options: Any) -> Declare:
     """A function of one real number, for which integers are promoted."""
     schema = f"{name}(Tensor self) -> Tensor"
+    options = {"accepts": REAL} | options
     return pointwise(schema, promotion=INT_TO_FLOAT, backward={"self": backward}, **options)
+
+
+def analytic_function(name: str, backward: Callable[..., Tensor]) -> Declare:
+    """The same for a function that takes complex numbers too."""
+    return real_function(name, backward, accepts=ANY)
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
@@ -37,7 +43,7 @@ def _function(primitive: Operator, backward: Callable[..., Tensor]) -> Operator:
         return primitive(self)
 
     body.__doc__ = primitive.__doc__
-    return real_function(primitive.name, backward)(body)
+    return analytic_function(primitive.name, backward)(body)
 
 
 def _gaussian(x: Tensor) -> Tensor:

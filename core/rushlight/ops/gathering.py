@@ -155,6 +155,8 @@ def masked_fill(self: Tensor, mask: Tensor, value: Tensor | float) -> Tensor:
         value = fit("masked_fill", value, self.dtype)
     elif value.ndim:
         raise RuntimeError(f"masked_fill: the value must be 0-dim, got shape {value._impl.shape}")
+    elif value.is_complex() and not self.is_complex():
+        raise RuntimeError(f"masked_fill: a complex value cannot be converted to {self.dtype}")
     else:
         value = value.to(self.dtype)
     return where(mask, value, self).contiguous()

@@ -71,6 +71,8 @@ HalfTensor = _tensor_type("Half", dtypes.float16)
 BFloat16Tensor = _tensor_type("BFloat16", dtypes.bfloat16)
 FloatTensor = _tensor_type("Float", dtypes.float32)
 DoubleTensor = _tensor_type("Double", dtypes.float64)
+_tensor_type("ComplexFloat", dtypes.complex64)  # these two are only names, for ``type()``
+_tensor_type("ComplexDouble", dtypes.complex128)
 
 
 def tensor_types(place: str) -> dict[str, _TensorType]:

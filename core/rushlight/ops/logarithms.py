@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import FLOATING, INEXACT, INT_TO_FLOAT
+from rushlight.ops._promotion import FLOATING, INEXACT, INT_TO_FLOAT, REAL
 from rushlight.ops.arithmetic import either_number, where
-from rushlight.ops.elementary import real_function
+from rushlight.ops.elementary import analytic_function
 from rushlight.ops.floats import times_power_of_two
 from rushlight.tensors.tensor import Tensor
 
@@ -27,21 +27,21 @@ def _split(x: Tensor) -> tuple[Tensor, Tensor]:
     return power, where(is_low, 2 * mantissa, mantissa).log()
 
 
-@real_function("log2", lambda grad, self: grad / (self * _LN2))
+@analytic_function("log2", lambda grad, self: grad / (self * _LN2))
 def log2(self: Tensor) -> Tensor:
     """The logarithm to base 2."""
     power, rest = _split(self)
     return power + rest * (1 / _LN2)
 
 
-@real_function("log10", lambda grad, self: grad / (self * _LN10))
+@analytic_function("log10", lambda grad, self: grad / (self * _LN10))
 def log10(self: Tensor) -> Tensor:
     """The logarithm to base 10."""
     power, rest = _split(self)
     return power * _LOG10_2_HEAD + (power * _LOG10_2_TAIL + rest * math.log10(math.e))
 
 
-@real_function("exp2", lambda grad, result: grad * result * _LN2)
+@analytic_function("exp2", lambda grad, result: grad * result * _LN2)
 def exp2(self: Tensor) -> Tensor:
     """``2 ** self``."""
     return times_power_of_two(self._full_like(1), self, factors=2)
@@ -87,6 +87,7 @@ def _logit_backward(grad: Tensor, self: Tensor, eps: Tensor | None) -> Tensor:
 @pointwise(
     "logit(Tensor self, float? eps=None) -> Tensor",
     promotion=INT_TO_FLOAT,
+    accepts=REAL,
     backward={"self": _logit_backward},
 )
 def logit(self: Tensor, eps: Tensor | None) -> Tensor:
@@ -99,6 +100,7 @@ def logit(self: Tensor, eps: Tensor | None) -> Tensor:
 @pointwise(
     "xlogy.Tensor(Tensor self, Tensor other) -> Tensor",
     promotion=INT_TO_FLOAT,
+    accepts=REAL,
     backward={
         "self": lambda grad, self, other: grad.xlogy(where((self == 0) & (other <= 0), 1, other)),
         "other": lambda grad, self, other: grad * self / other,

@@ -164,6 +164,8 @@ def _avg_pool(
     counts = windows.counts(name, spatial_shape(name, x, rank), ceil_mode)
     if divisor == 0:
         raise RuntimeError(f"{name}: divisor_override must not be zero")
+    if x.is_complex():
+        raise NotImplementedError(f"{name}: not implemented for {x.dtype}")
     wide = dtypes.widened(x.dtype) if x.is_floating_point() else dtypes.int64
     sums = _pooled(_pools.sums, x.to(wide), counts, windows)
     areas = divisor or _areas(x, windows, counts, count_include_pad)

@@ -144,6 +144,8 @@ def _integers_(self: Tensor, low: Tensor, count: Tensor, seed: Tensor, draw: Ten
 def fill_integers(name: str, self: Tensor, low: int, high: int, generator: Source) -> Tensor:
     """Fill with integers from ``low`` up to ``high``, which is left out."""
     dtype, count = self.dtype, high - low
+    if dtype.is_complex:
+        raise NotImplementedError(f"{name}: not implemented for {dtype}")
     if count <= 0:
         raise RuntimeError(f"{name}: there are no integers from {low} up to {high}")
     if any(fit(name, n, dtype) != n for n in (low, high - 1)) and not dtype.is_floating_point:

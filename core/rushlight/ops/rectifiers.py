@@ -9,7 +9,7 @@ from typing import Any
 from rushlight.dispatch.operator import Operator, operators
 from rushlight.ops._declare import Declare, composite
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, NUMERIC, fit
+from rushlight.ops._promotion import ANY, FLOATING, INT_TO_FLOAT, NUMERIC, fit
 from rushlight.ops.arithmetic import where
 from rushlight.ops.random import Source
 from rushlight.tensors import dtypes
@@ -260,7 +260,7 @@ def softshrink(self: Tensor, lambd: float) -> Tensor:
     return _softshrink.call(self, lambd)
 
 
-_OF_ANY_NUMBER = {"promotion": INT_TO_FLOAT, "in_place": False}
+_OF_ANY_NUMBER = {"promotion": INT_TO_FLOAT, "accepts": ANY, "in_place": False}
 
 
 @_activation(
@@ -271,9 +271,14 @@ def tanhshrink(self: Tensor) -> Tensor:
     return self - self.tanh()
 
 
-@_activation(
-    "_softsign(Tensor self)", lambda grad, self: grad / (1 + self.abs()).square(), **_OF_ANY_NUMBER
-)
+def _softsign_backward(grad: Tensor, self: Tensor) -> Tensor:
+    size = 1 + self.abs()
+    if not self.is_complex():
+        return grad / size.square()
+    return (grad - self.sgn() * (grad * self.conj()).real / size) / size
+
+
+@_activation("_softsign(Tensor self)", _softsign_backward, holomorphic=False, **_OF_ANY_NUMBER)
 def softsign(self: Tensor) -> Tensor:
     """Squash to (-1, 1) by ``self / (1 + |self|)``."""
     return self / (1 + self.abs())

@@ -35,7 +35,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int, eps: float) -> Tensor:
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float, eps: float, keepdim: bool) -> Tensor:
     """The ``p``-norm of ``x1 - x2 + eps`` along the last dimension."""
     dtype, (x1, x2) = widen(x1, x2)
-    return (x1 - x2 + eps).norm(p, -1, keepdim).to(dtype)
+    return (x1 - x2 + eps).norm(p, -1, keepdim).to(dtype.to_real())
 
 
 @composite("pdist(Tensor self, float p=2) -> Tensor", variants="function")

@@ -10,6 +10,7 @@ from rushlight.ops._declare import composite
 from rushlight.ops._families import reduction
 from rushlight.ops._promotion import INT_TO_FLOAT, NONE, promoted
 from rushlight.ops.arithmetic import where
+from rushlight.ops.complex_parts import join
 from rushlight.ops.reductions import Dims, unreduce
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
@@ -46,7 +47,7 @@ def _nansum(self: Tensor, dim: Shape) -> Tensor:
 @composite(f"nansum({_OVER}) -> Tensor")
 def nansum(self: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) -> Tensor:
     """``sum``, with NaN left out."""
-    if not self.is_floating_point():
+    if not self.dtype._is_inexact:
         return self.sum(dim, keepdim, dtype=dtype)
     if dtype in (None, self.dtype):
         return _nansum(self, dim, keepdim)
@@ -57,7 +58,7 @@ def nansum(self: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) -
 def nanmean(self: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None) -> Tensor:
     """``mean``, with NaN left out."""
     dtype = dtype or self.dtype
-    if not (self.is_floating_point() and dtype.is_floating_point):
+    if not (self.dtype._is_inexact and dtype._is_inexact):
         raise RuntimeError(f"nanmean: expected floating-point dtypes, got {self.dtype} to {dtype}")
     total = _nansum(self.to(dtype).to(dtypes.widened(dtype)), dim, keepdim)
     return (total / (self == self).sum(dim, keepdim)).to(dtype)
@@ -97,17 +98,17 @@ def cov(self: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor
     if aweights is not None:
         dtype = promoted(dtypes.promote_types(self.dtype, aweights.dtype), INT_TO_FLOAT)
         rows = rows.to(dtypes.widened(dtype))
-    weights = rows.new_ones(count := rows.shape[1])
+    weights = rows.new_ones(count := rows.shape[1], dtype=rows.dtype.to_real())
     for name, given in (("fweights", fweights), ("aweights", aweights)):
         if given is not None:
             _check_weights(name, given, count, floating=name == "aweights")
-            weights = weights * given.to(rows.dtype)
+            weights = weights * given.to(weights.dtype)
     total = weights.sum()
     if (fweights is not None or aweights is not None) and not total.is_meta and total == 0:
         raise RuntimeError("cov: the weights sum to zero")
     centred = rows - (rows * weights).sum(1, keepdim=True) / total
-    lost = 1 if aweights is None else (weights * aweights.to(rows.dtype)).sum() / total
-    covariance = centred @ (centred * weights).t() / (total - correction * lost).clamp(min=0)
+    lost = 1 if aweights is None else (weights * aweights.to(weights.dtype)).sum() / total
+    covariance = centred @ (centred * weights).mH / (total - correction * lost).clamp(min=0)
     return covariance.squeeze().to(dtype)
 
 
@@ -116,8 +117,11 @@ def corrcoef(self: Tensor) -> Tensor:
     """Pearson's correlation of each row with each, where a column is one observation."""
     covariance = cov(_variables("corrcoef", self))
     if covariance.ndim:
-        deviations = covariance.diagonal().sqrt()
-        correlation = (covariance / deviations.unsqueeze(1) / deviations).clamp(-1, 1)
+        deviations = covariance.diagonal().real.sqrt()
+        ratios = covariance / deviations.unsqueeze(1) / deviations
+        correlation = ratios.real.clamp(-1, 1)
+        if ratios.is_complex():
+            correlation = join(correlation, ratios.imag.clamp(-1, 1))
     else:
         correlation = covariance / covariance
     return correlation.to(promoted(self.dtype, INT_TO_FLOAT))

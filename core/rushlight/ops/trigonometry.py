@@ -8,7 +8,7 @@ from rushlight.ops._declare import synonyms
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import FLOATING
 from rushlight.ops.arithmetic import where
-from rushlight.ops.elementary import polynomial, real_function
+from rushlight.ops.elementary import analytic_function, polynomial, real_function
 from rushlight.ops.floats import FORMATS
 from rushlight.tensors.tensor import Tensor
 
@@ -20,31 +20,31 @@ def _one_less_square(x: Tensor) -> Tensor:
     return (1 - x) * (1 + x)  # which does not cancel near 1
 
 
-@real_function("tan", lambda grad, result: grad * (1 + result * result))
+@analytic_function("tan", lambda grad, result: grad * (1 + result * result))
 def tan(self: Tensor) -> Tensor:
     """The tangent."""
     return self.sin() / self.cos()
 
 
-@real_function("asin", lambda grad, self: grad / _one_less_square(self).sqrt())
+@analytic_function("asin", lambda grad, self: grad / _one_less_square(self).sqrt())
 def asin(self: Tensor) -> Tensor:
     """The angle in [-pi/2, pi/2] whose sine this is."""
     return self.atan2(_one_less_square(self).sqrt())
 
 
-@real_function("acos", lambda grad, self: -grad / _one_less_square(self).sqrt())
+@analytic_function("acos", lambda grad, self: -grad / _one_less_square(self).sqrt())
 def acos(self: Tensor) -> Tensor:
     """The angle in [0, pi] whose cosine this is."""
     return _one_less_square(self).sqrt().atan2(self)
 
 
-@real_function("atan", lambda grad, self: grad / (1 + self * self))
+@analytic_function("atan", lambda grad, self: grad / (1 + self * self))
 def atan(self: Tensor) -> Tensor:
     """The angle in [-pi/2, pi/2] whose tangent this is."""
     return self.atan2(self._full_like(1))
 
 
-@real_function("sinh", lambda grad, self: grad * self.cosh())
+@analytic_function("sinh", lambda grad, self: grad * self.cosh())
 def sinh(self: Tensor) -> Tensor:
     """The hyperbolic sine."""
     size = self.abs()
@@ -53,7 +53,7 @@ def sinh(self: Tensor) -> Tensor:
     return where(size > _FAR, 0.5 * power * power, 0.5 * (rise + rise / power)).copysign(self)
 
 
-@real_function("cosh", lambda grad, self: grad * self.sinh())
+@analytic_function("cosh", lambda grad, self: grad * self.sinh())
 def cosh(self: Tensor) -> Tensor:
     """The hyperbolic cosine."""
     size = self.abs()
@@ -67,21 +67,21 @@ def _log_of_double_or(size: Tensor, excess: Tensor) -> Tensor:
     return where(size > _HUGE, logarithm + math.log(2), logarithm)
 
 
-@real_function("asinh", lambda grad, self: grad / self.hypot(self._full_like(1)))
+@analytic_function("asinh", lambda grad, self: grad / self.hypot(self._full_like(1)))
 def asinh(self: Tensor) -> Tensor:
     """The inverse of ``sinh``."""
     size, square = self.abs(), self * self
     return _log_of_double_or(size, size + square / (1 + (1 + square).sqrt())).copysign(self)
 
 
-@real_function("acosh", lambda grad, self: grad / ((self - 1) * (self + 1)).sqrt())
+@analytic_function("acosh", lambda grad, self: grad / ((self - 1) * (self + 1)).sqrt())
 def acosh(self: Tensor) -> Tensor:
     """The inverse of ``cosh`` that is not negative."""
     excess = where(self < 1, math.nan, self - 1)
     return _log_of_double_or(self, excess + (excess * (self + 1)).sqrt())
 
 
-@real_function("atanh", lambda grad, self: grad / _one_less_square(self))
+@analytic_function("atanh", lambda grad, self: grad / _one_less_square(self))
 def atanh(self: Tensor) -> Tensor:
     """The inverse of ``tanh``."""
     size = self.abs()
@@ -97,7 +97,7 @@ def _sinc_backward(grad: Tensor, self: Tensor) -> Tensor:
     return grad * math.pi * where(is_near, series, (far.cos() - far.sin() / far) / far)
 
 
-@real_function("sinc", _sinc_backward)
+@analytic_function("sinc", _sinc_backward)
 def sinc(self: Tensor) -> Tensor:
     """``sin(pi * self) / (pi * self)``, and 1 at zero."""
     return where(self == 0, 1, (math.pi * self).sin() / (math.pi * self))

@@ -12,6 +12,7 @@ from typing import Any
 from rushlight.dispatch.operator import Operator
 from rushlight.ops._families import pointwise
 from rushlight.ops._promotion import FLOATING
+from rushlight.ops.complex_parts import real_numbers
 from rushlight.tensors.tensor import Tensor
 
 #: Each rule as a plain function, which returns the new values and which autograd can follow.
@@ -30,6 +31,7 @@ def _rule(body: Callable[..., Any]) -> Operator:
     returns = written[0] if split == 1 else f"({', '.join(written)})"
     op = pointwise(f"{body.__name__}({arguments}) -> {returns}", accepts=FLOATING)(body)
     formulas[op] = body
+    op.complex = lambda *args: op.apply(tuple(map(real_numbers, args)))  # each part on its own
     return op
 
 

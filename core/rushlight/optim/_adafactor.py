@@ -52,6 +52,8 @@ class Adafactor(Builtin):
         for param in group["params"]:
             if (grad := param.grad) is None:
                 continue
+            if param.is_complex():
+                raise RuntimeError("Adafactor: complex parameters are not supported")
             state = self.state[param]
             if not state:
                 state.update(_initial_state(param))

@@ -11,6 +11,7 @@ from typing import Any
 from rushlight.autograd import enable_grad, no_grad
 from rushlight.dispatch import deferral
 from rushlight.dispatch.operator import Operator
+from rushlight.ops.complex_parts import real_numbers
 from rushlight.ops.creation import empty_like, full
 from rushlight.ops.updates import formulas
 from rushlight.optim.optimizer import Optimizer
@@ -120,9 +121,8 @@ class Elementwise(Builtin):
         start = self._initial_values(group)
         state = {name: host_scalar(start.get(name, 0.0)) for name in ("step", *self._HOST_SCALARS)}
         for name in self._buffer_names(group):
-            state[name] = (
-                empty_like(param).fill_(start[name]) if name in start else zero_state(param)
-            )
+            state[name] = empty_like(param)
+            real_numbers(state[name]).fill_(start.get(name, 0))
         return state
 
     def _update_group(self, group: Group) -> None:
@@ -149,6 +149,7 @@ def runner(rule: Operator, group: Group) -> Callable[..., Any]:
 
 def _recorded(rule: Operator, *args: Any) -> None:
     """Apply a rule operator by operator, on copies, since its backward reads the old values."""
+    args = tuple(map(real_numbers, args))
     targets = args[: len(rule.schema.written)]
     results = formulas[rule](*[each.clone() for each in targets], *args[len(targets) :])
     for target, result in zip(targets, results if len(targets) > 1 else [results], strict=True):

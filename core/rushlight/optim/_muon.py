@@ -55,6 +55,8 @@ class Muon(Builtin):
         for param in group["params"]:
             shape = tuple(param.shape)
             self._require(len(shape) == 2, f"takes only matrices, got a parameter of shape {shape}")
+            if param.is_complex():
+                raise RuntimeError("Muon: complex parameters are not supported")
 
     def _update_group(self, group: Group) -> None:
         lr, decay, momentum = numbers(group, "lr", "weight_decay", "momentum")

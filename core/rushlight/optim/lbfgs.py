@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import rushlight
+from rushlight.ops.complex_parts import real_numbers
 from rushlight.optim._common import Checked, Group, State
 from rushlight.optim._line_search import Point, strong_wolfe
 from rushlight.optim.optimizer import ParamsT
@@ -49,11 +50,12 @@ class LBFGS(Checked):
 
     def _gather_flat_grad(self) -> Tensor:
         grads = [rushlight.zeros_like(x) if x.grad is None else x.grad for x in self._params]
-        return rushlight.cat([grad.reshape(-1) for grad in grads])
+        return rushlight.cat([real_numbers(grad).reshape(-1) for grad in grads])
 
     def _add_grad(self, step_size: float, update: Tensor) -> None:
-        parts = update.split([param.numel() for param in self._params])
-        for param, part in zip(self._params, parts, strict=True):
+        params = list(map(real_numbers, self._params))
+        parts = update.split([param.numel() for param in params])
+        for param, part in zip(params, parts, strict=True):
             param.add_(part.view(param.shape), alpha=step_size)
 
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]

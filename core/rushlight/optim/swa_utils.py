@@ -57,7 +57,7 @@ def _in_place(
     weight = 1 / (int(count) + 1) if decay is None else 1 - decay
     with rushlight.no_grad():
         for average, current in zip(averages, currents, strict=True):
-            if average.is_floating_point() and average.dtype is current.dtype:
+            if average.dtype._is_inexact and average.dtype is current.dtype:
                 average.lerp_(current, weight)
             else:
                 average.copy_(function(average, current, count))

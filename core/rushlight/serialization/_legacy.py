@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from rushlight.serialization import _reading
@@ -50,6 +51,7 @@ def skip_header(source: Source) -> None:
 def load(source: Source, request: _reading.Request) -> Any:
     """The storages are made as the pickle names them, and filled when it has ended."""
     waiting: dict[str, tuple[Storage, dtypes.dtype]] = {}
+    when_filled: list[Callable[[], None]] = []
     unclaimed = source.size
 
     def persistent_load(saved: Any) -> Any:
@@ -68,7 +70,9 @@ def load(source: Source, request: _reading.Request) -> Any:
             if type(offset) is not int or type(count) is not int:
                 raise source.damaged("a view of a storage has no proper bounds")
             storage = storage[offset * dtype.itemsize : (offset + count) * dtype.itemsize]
-        return TypedStorage(wrap_storage=storage, dtype=dtype)
+        typed = TypedStorage(wrap_storage=storage, dtype=dtype)
+        typed._when_filled = when_filled
+        return typed
 
     try:
         skip_header(source)
@@ -94,4 +98,6 @@ def load(source: Source, request: _reading.Request) -> Any:
         _reading.fill(storage, source, source)
         if sys.byteorder != "little":
             storage.byteswap(dtype)
+    for finish in when_filled:
+        finish()
     return result

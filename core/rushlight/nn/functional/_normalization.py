@@ -123,6 +123,6 @@ def normalize(
     """Divide the vectors along ``dim`` by their ``p``-norms, or by ``eps`` if that is greater."""
     if out is not None:
         return write_out("normalize", out, normalize, input, p, dim, eps)
-    check_floating("normalize", input)
+    check_floating("normalize", input.real)
     dtype, (wide,) = widen(input)
     return (wide / wide.norm(p, dim, keepdim=True).clamp(min=eps)).to(dtype)

@@ -75,6 +75,9 @@ def l1_loss(
     """The absolute differences, each times its ``weight``."""
     reduction = _reduction.choose(size_average, reduce, reduction)
     _check("l1_loss", input, target, weight)
+    if input.is_complex() or target.is_complex():
+        input = (input - target).abs()
+        target = input.new_zeros(())
     if weight is None and not (input.is_floating_point() or target.is_floating_point()):
         losses.check_reduction("l1_loss", reduction)
         return losses.reduced(abs(input - target), reduction)
