@@ -19,7 +19,9 @@ def numbers(*shape, seed=0):
 
 
 def leaves(*shapes):
-    return [rl.tensor(numbers(*shape, seed=n), requires_grad=True) for n, shape in enumerate(shapes)]
+    return [
+        rl.tensor(numbers(*shape, seed=n), requires_grad=True) for n, shape in enumerate(shapes)
+    ]
 
 
 def grid(*sizes):

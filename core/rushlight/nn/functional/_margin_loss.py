@@ -254,7 +254,9 @@ def triplet_margin_loss(
     name, reduction = "triplet_margin_loss", _reduction.choose(size_average, reduce, reduction)
     dtype, (anchor, positive, negative) = widen(anchor, positive, negative)
     distance = partial(pairwise_distance.call, p=p, eps=eps)
-    return _triplets(name, distance, anchor, positive, negative, margin, swap, reduction).to(dtype)
+    return _triplets(name, distance, anchor, positive, negative, margin, swap, reduction).to(
+        dtype.to_real()
+    )
 
 
 @overridable
@@ -276,4 +278,6 @@ def triplet_margin_with_distance_loss(
     if distance_function is not None:
         return _triplets(name, distance, anchor, positive, negative, margin, swap, reduction)
     dtype, (anchor, positive, negative) = widen(anchor, positive, negative)
-    return _triplets(name, distance, anchor, positive, negative, margin, swap, reduction).to(dtype)
+    return _triplets(name, distance, anchor, positive, negative, margin, swap, reduction).to(
+        dtype.to_real()
+    )
