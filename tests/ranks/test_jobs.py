@@ -21,6 +21,13 @@ def test_the_tests_inside_pass_on_every_rank(run_ranks, toy_device, count):
     assert status == 0 and len(re.findall(r"\d+ passed", output)) == count
 
 
+def test_the_program_in_the_guide_learns(run_ranks, tmp_path):
+    page = (HERE.parents[1] / "docs" / "distributed.md").read_text()
+    (script := tmp_path / "train.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
+    status, output = run_ranks(2, script)
+    assert status == 0 and output.count("found the slope 3.00") == 2
+
+
 def test_two_hosts_train_over_tcp(run_job, mpiexec, tmp_path):
     (shell := tmp_path / "shell").write_text('#!/bin/sh\nshift\nexec sh -c "$*"\n')
     shell.chmod(0o755)
