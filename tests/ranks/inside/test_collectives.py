@@ -279,3 +279,12 @@ def test_bad_input_is_refused_before_anything_is_sent(kind, message, attempt):
     with pytest.raises(kind, match=message):
         attempt(rl.ones(5))
     dist.barrier()
+
+
+def test_complex_numbers_are_summed_and_have_no_maximum(device):
+    rank, size = dist.get_rank(), dist.get_world_size()
+    z = rl.tensor([complex(rank, 1)], device=device)
+    dist.all_reduce(z)
+    assert z.item() == complex(sum(range(size)), size)
+    with pytest.raises(ValueError, match="cannot reduce"):
+        dist.all_reduce(z, ReduceOp.MAX)
