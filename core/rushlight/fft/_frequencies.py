@@ -44,7 +44,7 @@ def _shifted(name: str, x: Tensor, given: Shape | None, sign: int) -> Tensor:
 
 @composite("fft_fftshift(Tensor self, int[1]? dim=None) -> Tensor", variants="")
 def fftshift(self: Tensor, dim: Shape | None) -> Tensor:
-    """Put the frequencies in rising order, with zero in the middle; by default in all dimensions."""
+    """Put the frequencies in rising order, zero in the middle; by default in all dimensions."""
     return _shifted("fftshift", self, dim, 1)
 
 
