@@ -125,7 +125,8 @@ def best_time(function, arguments):
 
 def first_array(result):
     tensor = result[0] if isinstance(result, tuple) else result
-    return tensor.double().numpy(), 1e-2 if tensor.element_size() == 2 else 1e-4
+    wide = tensor.cdouble() if tensor.is_complex() else tensor.double()
+    return wide.numpy(), 1e-2 if tensor.element_size() == 2 else 1e-4
 
 
 def compare(name, sides):
@@ -138,15 +139,15 @@ def compare(name, sides):
     return theirs / ours
 
 
-def main():
+def main(title, cases):
     ratios = {
         ours[0]: compare(ours[0], (ours, theirs))
         for ours, theirs in zip(cases(rushlight), cases(torch), strict=True)
         if any(word in ours[0] for word in sys.argv[1:] or [""])
     }
     mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.get)
-    print(f"kernels: geomean {mean:.2f}x PyTorch, worst {worst} {ratios[worst]:.2f}x")
+    print(f"{title}: geomean {mean:.2f}x PyTorch, worst {worst} {ratios[worst]:.2f}x")
 
 
 if __name__ == "__main__":
-    main()
+    main("kernels", cases)

@@ -23,12 +23,10 @@ def rushlight_register(registry: plugin.Registry) -> None:
     registry.planner("aten.linear", kernels.plan_linear)
     registry.planner("aten._attention", attention.plan_forward)
     registry.planner("aten._attention_backward", attention.plan_backward)
-    for name, planner in convolution.PLANNERS.items():
+    for name, planner in (convolution.PLANNERS | fourier.PLANNERS).items():
         registry.planner(name, planner)
     registry.planner("aten._recurrence", recurrence.plan_forward)
     registry.planner("aten._recurrence_backward", recurrence.plan_backward)
-    for name, kernel in fourier.KERNELS.items():
-        registry.kernel(name, kernel)
     registry.planner("prims.item", kernels.plan_item, returns=True)
     registry.kernel("prims.argsort", ordering.argsort)
     registry.planner("aten._leading", ordering.plan_leading)

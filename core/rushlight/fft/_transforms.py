@@ -93,7 +93,8 @@ def _plan(
         pad[-2 * dim - 1] = size - shape[dim]
 
     def run(x: Tensor, *_: object) -> Tensor:
-        x = (constant_pad_nd(x, pad) if any(pad) else x).to(dtype)
+        x = constant_pad_nd(x, pad) if any(pad) else x
+        x = x if x.dtype is dtype else x.to(dtype)
         # Conjugating turns the sign of the exponent, which the operators for halves have fixed.
         if kind.takes_half:
             return fourier.c2r(x if kind.inverse else x.conj(), dims, scaling, lengths[-1])

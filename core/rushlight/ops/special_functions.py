@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from rushlight.ops._promotion import FLOATING
 from rushlight.ops.arithmetic import where
 from rushlight.ops.elementary import polynomial, real_function
 from rushlight.ops.gamma import by_precision
@@ -62,13 +63,13 @@ def _i1_backward(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
     return grad * i1_slope(self, self.i0(), result)
 
 
-@real_function("special_i1", _i1_backward, variants="", in_place=False)
+@real_function("special_i1", _i1_backward, variants="", in_place=False, accepts=FLOATING)
 def _i1(self: Tensor) -> Tensor:
     """The modified Bessel function of the first kind and of order one."""
     return bessel_i(1, self)
 
 
-@real_function("i0", lambda grad, self: grad * _i1(self))
+@real_function("i0", lambda grad, self: grad * _i1(self), accepts=FLOATING)
 def i0(self: Tensor) -> Tensor:
     """The modified Bessel function of the first kind and of order zero."""
     return bessel_i(0, self)

@@ -36,8 +36,11 @@ def _placed(
     layout: strides.layout = strides.strided,
     device: devices.device | str | None = None,
     requires_grad: bool = False,
+    **unknown: object,
 ) -> tuple[dtypes.dtype, devices.device]:
     """Check what all windows take, and fill in the defaults."""
+    if unknown:
+        raise TypeError(f"{name}() got an unexpected keyword argument {next(iter(unknown))!r}")
     dtype = dtype or dtypes.get_default_dtype()
     if operator.index(M) < 0:
         raise ValueError(f"{name}: the length must not be negative, got M={M}")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rushlight.autograd._derivative import CONSTANT
 from rushlight.ops._declare import Declare
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import INT_TO_FLOAT, common_dtype, promoted
+from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, common_dtype, promoted
 from rushlight.ops.arithmetic import require_a_tensor
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import broadcast
@@ -20,6 +20,7 @@ def special(
 ) -> Declare:
     """A function of one real number. Without a ``backward`` it has no gradient, as in PyTorch."""
     options: dict[str, Any] = {"promotion": INT_TO_FLOAT, "variants": "", "in_place": False}
+    options["accepts"] = FLOATING
     options |= {"backward": {operand: backward}} if backward else {"derivative": CONSTANT}
     return pointwise(f"special_{name}(Tensor {operand}) -> Tensor", **options)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from rushlight.ops._families import pointwise
-from rushlight.ops._promotion import INT_TO_FLOAT
+from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT
 from rushlight.ops.arithmetic import either_number, where
 from rushlight.special._common import special
 from rushlight.tensors.tensor import Tensor
@@ -24,6 +24,7 @@ def _factor_backward(grad: Tensor, self: Tensor, other: Tensor) -> Tensor:
 @pointwise(
     "special_xlog1py(Tensor self, Tensor other) -> Tensor",
     promotion=INT_TO_FLOAT,
+    accepts=FLOATING,
     variants="",
     in_place=False,
     backward={

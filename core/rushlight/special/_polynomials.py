@@ -42,7 +42,7 @@ def _closed_chebyshev(x: Tensor, n: Tensor, excess: Tensor) -> Tensor:
     outside = (1 + ratio) * sinh_over_power * half * half + 1 / (half * half)
     outside = where(half.isinf(), half, outside)
     value = where(size == 1, 1 + excess * n, where(size < 1, inside, outside))
-    return where((x < 0) & (n % 2 == 1), -value, value)
+    return where((x < 0) & (n / 2).floor().ne(n / 2), -value, value)
 
 
 # The kinds differ in launch arguments alone, so that one long kernel serves all eight.
