@@ -206,10 +206,10 @@ def reference() -> str:
             for op in overloads if name[0] != "_" else ():
                 if op.functional is None and name not in published[op]:
                     published[op].append(prefix + name)
-    for module in MODULES:
-        for name, op in _forms.operators_of(module.__name__).items():
-            published[op].append(f"{module.__name__.rpartition('.')[2]}.{name}")
-            homes[op] = module.__name__
+    for module in (each.__name__ for each in MODULES):
+        for name, op in _forms.operators_of(module).items():
+            published[op].append(f"{module.rpartition('.')[2]}.{name}")
+            homes[op] = module
     for op, names in sorted(published.items(), key=lambda item: item[1]):
         listed = [
             each.name + (f"={each.default!r}" if each.default is not REQUIRED else "")

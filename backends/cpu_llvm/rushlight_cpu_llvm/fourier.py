@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from rushlight import Tensor, get_num_threads
-from rushlight.plugin import Shape
 
+Shape = tuple[int, ...]
 Fill = Callable[..., None]
 
 _NORMS = "backward", "ortho", "forward"  # of a forward transform, for each scaling

@@ -23,7 +23,7 @@ def fftfreq(n: SupportsIndex, d: _float | Tensor = ..., *, dtype: _dtype | type 
 def fftn(input: Tensor, s: Sequence[SupportsIndex] | SupportsIndex | None = None, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, norm: _str | None = None, *, out: Tensor | None = None) -> Tensor:
     'The discrete Fourier transform, over all dimensions, or those named.'
 def fftshift(input: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, out: Tensor | None = None) -> Tensor:
-    'Put the frequencies in rising order, with zero in the middle; by default in all dimensions.'
+    'Put the frequencies in rising order, zero in the middle; by default in all dimensions.'
 def hfft(input: Tensor, n: SupportsIndex | None = None, dim: SupportsIndex = -1, norm: _str | None = None, *, out: Tensor | None = None) -> Tensor:
     'The real transform of a Hermitian signal, from its half. The signal is cut or padded to ``n`` points.'
 def hfft2(input: Tensor, s: Sequence[SupportsIndex] | SupportsIndex | None = None, dim: Sequence[SupportsIndex] | SupportsIndex = ..., norm: _str | None = None, *, out: Tensor | None = None) -> Tensor:

@@ -105,7 +105,11 @@ def spherical_bessel_j0(x: Tensor) -> Tensor:
     return where(x == 0, 1, where(x.isinf(), 0, x.sin() / x))
 
 
-@special("i0e", backward=lambda grad, self, result: grad * (i1e(self) - self.sign() * result))
+def _i0e_backward(grad: Tensor, self: Tensor, result: Tensor) -> Tensor:
+    return grad * (i1e(self) - self.sign() * result)
+
+
+@special("i0e", backward=_i0e_backward)
 def i0e(self: Tensor) -> Tensor:
     """``exp(-abs(self)) * i0(self)``, which does not overflow."""
     return bessel_i(0, self, is_scaled=True)

@@ -89,10 +89,11 @@ def _recur(result: Tensor, x: Tensor, n: Tensor, name: str) -> None:
     result.copy_(last)
 
 
-@planned(
-    "_by_recurrence(Tensor x, Tensor n, str name) -> Tensor",
-    batching=lambda args, batched: _by_recurrence(*broadcast_tensors(*args[:2]), args[2]),
-)
+def _batch(args: list[Any], batched: list[bool]) -> Any:
+    return _by_recurrence(*broadcast_tensors(*args[:2]), args[2])
+
+
+@planned("_by_recurrence(Tensor x, Tensor n, str name) -> Tensor", batching=_batch)
 def _by_recurrence(backend: Backend, *args: Any) -> Plan:
     fill = below_layers(_recur) if backend.runtime.holds_data else lambda *args: None
     return structured(_by_recurrence, args, fill)

@@ -42,14 +42,15 @@ def _not_differentiable(grad: Tensor) -> NoReturn:
     raise NotImplementedError("zeta has no derivative for its first argument")
 
 
+def _shift_backward(grad: Tensor, self: Tensor | float, other: Tensor) -> Tensor:
+    return grad * -(self * zeta(self + 1.0, other))
+
+
 @composite(
     "special_zeta(Tensor self, Tensor other) -> Tensor",
     variants="",
     numbers=BOTH,
-    derivative=Derivative(
-        self=_not_differentiable,
-        other=lambda grad, self, other: grad * -(self * zeta(self + 1.0, other)),
-    ),
+    derivative=Derivative(self=_not_differentiable, other=_shift_backward),
 )
 def zeta(self: Tensor | float, other: Tensor | float) -> Tensor:
     """The sum of ``(other + k) ** -self`` over k from 0."""
