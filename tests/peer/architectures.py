@@ -21,6 +21,12 @@ HEADS = dict(SMALL, num_attention_heads=2)
 STAGES = {"depths": [2, 1], "image_size": 16, "patch_size": 2}
 MODELS = {
     "mixtral": ("CausalLM", TEXT, dict(HEADS, num_key_value_heads=1, num_local_experts=3)),
+    "fnet": ("MaskedLM", {"input_ids": TOKENS, "labels": TOKENS}, SMALL),  # Fourier transforms
+    "llama4_text": (  # rotary embeddings in complex numbers
+        "CausalLM",
+        TEXT,
+        dict(HEADS, num_key_value_heads=1, head_dim=8, intermediate_size_mlp=24),
+    ),
     "mamba": ("CausalLM", TEXT, dict(SMALL, state_size=4)),
     "deberta-v2": ("MaskedLM", TEXT, dict(HEADS, relative_attention=True, pos_att_type=["c2p"])),
     "fnet": ("MaskedLM", {"input_ids": TOKENS, "labels": TOKENS}, SMALL),
