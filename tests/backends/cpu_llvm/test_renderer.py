@@ -15,7 +15,7 @@ F = rl.nn.functional
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
-@pytest.mark.parametrize("step", [1, 3])
+@pytest.mark.parametrize("step", [1, 2, 3])
 def test_every_tail_is_computed_and_nothing_past_it_is_written(dtype, step):
     for size in range(70):
         array = np.arange(step * size + 40).astype(dtype)

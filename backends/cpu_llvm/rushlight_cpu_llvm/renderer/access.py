@@ -19,8 +19,9 @@ class Pattern(enum.IntEnum):
 
     ZERO = 0
     UNIT = 1
-    GENERAL = 2
-    TRANSPOSED = 3  # general, but unit down a tile
+    ALTERNATE = 2  # every other element, as the parts of complex numbers are
+    GENERAL = 3
+    TRANSPOSED = 4  # general, but unit down a tile
 
 
 @dataclass
@@ -86,6 +87,10 @@ class Lanes:
             return place.pointer.load()
         if self._is_direct(place):
             return place.pointer.load(self.width, None if self.count is None else self.mask())
+        if self.count is None and place.pattern is Pattern.ALTERNATE:
+            # The two loads overlap by one element, so that neither reads past the last lane.
+            low, high = ((place.pointer + at).load(self.width) for at in (0, self.width - 1))
+            return low.shuffle([n + (n >= self.width) for n in range(0, 2 * self.width, 2)], high)
         if self.count is None and self.width <= _UNROLLED:
             vector = self.builder.constant(0, STORED[place.dtype].vector(self.width))
             for index in range(self.width):

@@ -20,7 +20,7 @@ _FEW = 4  # too few elements to be worth a vector
 _SHORT_ROW, _MANY_ROWS = 12, 1024
 _WORTH_TILING = 1 << 14  # elements
 _MOST_TURNED = 3  # arrays, whose buffers are on the stack
-_PATTERNS, _GENERAL = {0: Pattern.ZERO, 1: Pattern.UNIT}, Pattern.GENERAL
+_PATTERNS, _GENERAL = {0: Pattern.ZERO, 1: Pattern.UNIT, 2: Pattern.ALTERNATE}, Pattern.GENERAL
 
 
 class _Traits(NamedTuple):
@@ -181,7 +181,7 @@ class CpuRenderer(plugin.Renderer):
 
     def render(self, kernel: plugin.Kernel, geometry: plugin.Geometry, index: int) -> plugin.Launch:
         variant, work = choose_variant(kernel, geometry, host_target()), _work(kernel, geometry)
-        if _GENERAL in variant.patterns or geometry.parallel[-1] < tiles.BLOCK:
+        if max(variant.patterns) > Pattern.UNIT or geometry.parallel[-1] < tiles.BLOCK:
             geometry, variant = _tiled(_traits(kernel), geometry) or (geometry, variant)
         steps = _steps(geometry, variant)
         per_task = -(-steps // _task_count(work))
