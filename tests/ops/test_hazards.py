@@ -123,3 +123,17 @@ def test_one_nan_reaches_a_reduction_from_any_position(name):
 @pytest.mark.parametrize("length", [3, 5, 7, 100])
 def test_equal_values_have_no_variance_however_their_mean_rounds(length):
     assert rl.rand(200, 1).mul(9).expand(200, length).var(1).count_nonzero() == 0
+
+
+def test_addbmm_grows_a_target_that_broadcasts_but_never_over_its_neighbours():
+    left, right, whole = rl.ones(2, 2, 3), rl.ones(2, 3, 2), rl.ones(4)
+    assert rl.ones(1).addbmm_(left, right).tolist() == [[7, 7], [7, 7]]
+    with pytest.raises(RuntimeError, match="cannot be stored in place"):
+        whole[:1].addbmm_(left, right)
+    assert whole.tolist() == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("kind", [IndexError, RuntimeError])
+def test_a_bad_dimension_of_narrow_copy_is_either_kind_of_error(kind):
+    with pytest.raises(kind, match=r"narrow_copy.*out of range"):
+        rl.ones(2).narrow_copy(1, 0, 0)

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from rushlight.dispatch.operator import Operator
+from rushlight.loops.indexing import OutOfRangeError
 from rushlight.ops import reshaping, views
 from rushlight.ops._declare import composite
 from rushlight.tensors.strides import Shape, contiguous_format, span
@@ -18,7 +19,12 @@ def _copy(view: Tensor) -> Tensor:
 
 def _copying_form(op: Operator) -> None:
     def copied(*args: Any) -> Any:
-        shown = op.apply(args)
+        try:
+            shown = op.apply(args)
+        except IndexError as error:
+            if op is views.narrow:  # PyTorch's narrow_copy raises either kind, by device
+                raise OutOfRangeError(f"narrow_copy: {error}") from None
+            raise
         return tuple(map(_copy, shown)) if isinstance(shown, tuple) else _copy(shown)
 
     copied.__doc__ = f"``{op.name}`` as a contiguous copy, and not a view."

@@ -16,7 +16,7 @@ from rushlight.ops.arithmetic import where
 from rushlight.ops.joining import stack
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, method
 
 
 def check_dtypes(name: str, first: Tensor, *others: Tensor | None) -> None:
@@ -193,7 +193,9 @@ def _add_product(
 
 def _accumulating(
     name: str, left: str, right: str, what: str, multiply: Callable[[Tensor, Tensor], Tensor]
-) -> None:
+) -> Operator:
+    """Declare the operator, and return its in-place form."""
+
     def general(self: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Tensor:
         wide = dtypes.widened(self.dtype)
         return _add_product(name, self, multiply(x.to(wide), y.to(wide)), beta, alpha, self.dtype)
@@ -211,7 +213,7 @@ def _accumulating(
     body.__doc__ = f"``beta * self`` plus ``alpha`` times {what}. A zero ``beta`` hides NaN too."
     operands = f"Tensor self, Tensor {left}, Tensor {right}"
     schema = f"{name}({operands}, *, Scalar beta=1, Scalar alpha=1) -> Tensor"
-    in_place_form(staged(schema)(body))
+    return in_place_form(staged(schema)(body))
 
 
 def _summed_products(left: Tensor, right: Tensor) -> Tensor:
@@ -223,7 +225,24 @@ def _summed_products(left: Tensor, right: Tensor) -> Tensor:
 _accumulating("addmm", "mat1", "mat2", "the matrix product", mm)
 _accumulating("addmv", "mat", "vec", "the product of the matrix and the vector", mv)
 _accumulating("baddbmm", "batch1", "batch2", "each matrix product", bmm)
-_accumulating("addbmm", "batch1", "batch2", "the sum of the matrix products", _summed_products)
+_addbmm_ = _accumulating(
+    "addbmm", "batch1", "batch2", "the sum of the matrix products", _summed_products
+)
+
+
+@method
+def addbmm_(
+    self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    """The in-place form of ``addbmm``. A tensor that broadcasts grows to the product's shape.
+
+    A view does not, since it would run over its neighbours.
+    """
+    may_grow = self._base is None and isinstance(batch1, Tensor) and isinstance(batch2, Tensor)
+    if may_grow and self.shape != (*batch1.shape[1:2], *batch2.shape[2:]):
+        result = self.addbmm(batch1, batch2, beta=beta, alpha=alpha)
+        return self.resize_(result.shape).copy_(result)
+    return _addbmm_(self, batch1, batch2, beta=beta, alpha=alpha)
 
 
 @composite("outer(Tensor self, Tensor vec2) -> Tensor")

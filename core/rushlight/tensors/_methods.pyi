@@ -24,6 +24,7 @@ import rushlight.ops.legacy as _rushlight_ops_legacy
 import rushlight.ops.locating as _rushlight_ops_locating
 import rushlight.ops.pinning as _rushlight_ops_pinning
 import rushlight.ops.predicates as _rushlight_ops_predicates
+import rushlight.ops.products as _rushlight_ops_products
 import rushlight.ops.reshaping as _rushlight_ops_reshaping
 import rushlight.ops.scattering as _rushlight_ops_scattering
 import rushlight.ops.searching as _rushlight_ops_searching
@@ -111,8 +112,7 @@ class Methods:
         'The in-place form of ``add``.'
     def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
         '``beta * self`` plus ``alpha`` times the sum of the matrix products. A zero ``beta`` hides NaN too.'
-    def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: _complex | Tensor = 1, alpha: _complex | Tensor = 1) -> Tensor:
-        'The in-place form of ``addbmm``.'
+    addbmm_ = _rushlight_ops_products.addbmm_
     def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: _complex | Tensor = 1) -> Tensor:
         '``self + value * tensor1 / tensor2``.'
     def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: _complex | Tensor = 1) -> Tensor:
