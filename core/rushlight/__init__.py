@@ -82,6 +82,11 @@ from rushlight.tensors.strides import (
     layout,
     memory_format,
     preserve_format,
+    sparse_bsc,
+    sparse_bsr,
+    sparse_coo,
+    sparse_csc,
+    sparse_csr,
     strided,
 )
 from rushlight.tensors.tensor import Tensor
@@ -119,6 +124,7 @@ if _typing.TYPE_CHECKING:
         profiler,
         serialization,
         signal,
+        sparse,
         special,
         storage,
         testing,
@@ -136,6 +142,12 @@ if _typing.TYPE_CHECKING:
     from rushlight.compiler._explain import explain
     from rushlight.func import vmap
     from rushlight.serialization import load, save
+    from rushlight.sparse._creation import (
+        sparse_compressed_tensor,
+        sparse_coo_tensor,
+        sparse_csc_tensor,
+        sparse_csr_tensor,
+    )
 
 # Loaded on first use: submodules, and names that live in one.
 _SUBMODULES = (
@@ -143,7 +155,7 @@ _SUBMODULES = (
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
     *("fft", "signal"),
-    *("export", "fx", "profiler", "utils", "_VF", "distributed"),
+    *("export", "fx", "profiler", "utils", "_VF", "distributed", "sparse"),
 )
 _LENDERS = {
     "_C": "SymBool SymFloat SymInt sym_float sym_int sym_max sym_min sym_not",
@@ -175,6 +187,9 @@ _LENDERS = {
     "compiler._explain": "explain",
     "func": "vmap",
     "serialization": "load save",
+    "sparse._creation": (
+        "sparse_compressed_tensor sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor"
+    ),
     "storage": (
         "BFloat16Storage BoolStorage ByteStorage CharStorage DoubleStorage FloatStorage "
         "HalfStorage IntStorage LongStorage ShortStorage Storage TypedStorage is_storage"

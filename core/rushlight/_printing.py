@@ -11,6 +11,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from rushlight.dispatch import state
+from rushlight.ops._sparse import is_sparse, package
 from rushlight.tensors import dtypes, host
 from rushlight.tensors.tensor import Tensor
 
@@ -73,8 +74,9 @@ def describe(tensor: Tensor) -> str:
     options, kind = _options, type(tensor)
     is_plain = kind is Tensor or _is_parameter(kind)
     opening = "tensor(" if is_plain else f"{kind.__name__}("
-    text = opening + _contents(tensor, len(opening), options)
-    text = _close(text, _attributes(tensor, options), len(opening), options)
+    contents = _sparse_contents if is_sparse(tensor) else _contents
+    text = opening + contents(tensor, len(opening), options)
+    text = _close(text, _attributes(tensor, options), len(opening), options, tensor.is_sparse)
     return f"Parameter({text})" if any(map(_is_parameter, kind.__mro__[1:])) else text
 
 
@@ -97,7 +99,10 @@ def _describe_wrapper(tensor: Tensor) -> str:
 
 def _attributes(tensor: Tensor, options: _Options) -> list[str]:
     implied_dtypes = [dtypes.get_default_dtype()]
-    if tensor.is_meta:
+    if is_sparse(tensor):
+        shows_size = True
+        implied_dtypes += [dtypes.int64, dtypes.bool_]
+    elif tensor.is_meta:
         shows_size = True
     elif not tensor.numel():
         shows_size = tensor.ndim != 1
@@ -107,8 +112,12 @@ def _attributes(tensor: Tensor, options: _Options) -> list[str]:
     attributes = [] if tensor.is_cpu else [f"device='{tensor.device}'"]
     if shows_size:
         attributes.append(f"size={tuple(tensor.shape)}")
+    if is_sparse(tensor) and not tensor.is_meta:
+        attributes.append(f"nnz={tensor._nnz()}")
     if tensor.dtype not in implied_dtypes:
         attributes.append(f"dtype={tensor.dtype}")
+    if is_sparse(tensor):
+        attributes.append(f"layout={tensor.layout}")
     if tensor.grad_fn is not None:
         attributes.append(f"grad_fn=<{tensor.grad_fn.name()}>")
     elif tensor.requires_grad:
@@ -116,12 +125,12 @@ def _attributes(tensor: Tensor, options: _Options) -> list[str]:
     return attributes
 
 
-def _close(text: str, attributes: list[str], indent: int, options: _Options) -> str:
+def _close(text: str, attributes: list[str], indent: int, options: _Options, breaks: bool) -> str:
     """Add the attributes, each on a new line if it does not fit on the last, and the bracket."""
     used = len(text.rpartition("\n")[2]) + 2  # PyTorch keeps two columns spare on this line alone
-    for attribute in attributes:
+    for number, attribute in enumerate(attributes):
         used += len(", ") + len(attribute)
-        if used <= options.linewidth:
+        if used <= options.linewidth and (number or not breaks):
             text += f", {attribute}"
         else:
             text += f",\n{' ' * indent}{attribute}"
@@ -130,6 +139,15 @@ def _close(text: str, attributes: list[str], indent: int, options: _Options) -> 
 
 
 # The elements
+
+
+def _sparse_contents(tensor: Tensor, indent: int, options: _Options) -> str:
+    lines = []
+    for name, part in package()._exchange.named_parts(tensor).items():
+        opening = f"{name}=tensor("
+        size = "" if part.numel() and not part.is_meta else f", size={tuple(part.shape)}"
+        lines.append(f"{opening}{_contents(part, indent + len(opening), options)}{size})")
+    return f",\n{' ' * indent}".join(lines)
 
 
 def _contents(tensor: Tensor, indent: int, options: _Options) -> str:

@@ -5,11 +5,13 @@ Files name these, so they must stay here and keep their arguments, none of which
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rushlight.nn.parameter import Parameter
+from rushlight.ops._sparse import package
 from rushlight.ops.creation import empty_strided
 from rushlight.ops.storages import over
 from rushlight.ops.subclasses import _make_wrapper_subclass
@@ -23,6 +25,19 @@ from rushlight.tensors.tensor import Tensor
 _relocate: contextvars.ContextVar[Callable[[str], devices.device]] = contextvars.ContextVar(
     "relocate", default=devices.device
 )
+#: The sparse tensors of the file that is being read, whose indices may not have arrived yet.
+_unchecked: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("unchecked")
+
+
+@contextlib.contextmanager
+def _checking_sparse_tensors() -> Iterator[None]:
+    token = _unchecked.set([])
+    try:
+        yield
+        for pattern in _unchecked.get():
+            pattern.check()
+    finally:
+        _unchecked.reset(token)
 
 
 def _element_size(dtype: dtypes.dtype) -> int:
@@ -30,9 +45,10 @@ def _element_size(dtype: dtypes.dtype) -> int:
 
 
 def _get_layout(name: str) -> strides.layout:
-    if name != "torch.strided":
-        raise NotImplementedError("a saved tensor has a layout other than torch.strided")
-    return strides.strided
+    found = getattr(strides, name.removeprefix("torch."), None)
+    if not isinstance(found, strides.layout):
+        raise NotImplementedError(f"a saved tensor has the unknown layout {name[:40]!r}")
+    return found
 
 
 def _check_description(dtype: Any, *shapes: Any) -> None:
@@ -98,6 +114,12 @@ def _rebuild_tensor_v2(
 
 
 _rebuild_tensor = _rebuild_tensor_v2
+
+
+def _rebuild_sparse_tensor(layout: strides.layout, data: tuple[Any, ...]) -> Tensor:
+    tensor: Tensor = package()._exchange.unpacked(layout, data)
+    _unchecked.get([]).append(tensor._storage.pattern)  # else its first use checks it
+    return tensor
 
 
 def _rebuild_meta_tensor_no_storage(

@@ -194,7 +194,6 @@ def test_causal_attention_sees_only_earlier_positions():
         (lambda: nn.Dropout(1.5), ValueError),
         (lambda: F.dropout(torch.ones(1), -0.1), ValueError),
         (lambda: nn.Embedding(3, 2, padding_idx=3), AssertionError),
-        (lambda: nn.Embedding(3, 2, sparse=True), NotImplementedError),
         (lambda: nn.Embedding(3, 2)(torch.tensor([3])), IndexError),
         (lambda: nn.Linear(3, 2)(torch.ones(4)), RuntimeError),
         (lambda: nn.GELU("fast")(torch.ones(1)), RuntimeError),

@@ -27,6 +27,7 @@ NOT_FAMILIES = (
     "rushlight.ops.predicates",
     "rushlight.ops.pinning",
     "rushlight.ops.storages",
+    "rushlight.ops.sparsity",  # a row holds only strided tensors; tests/sparse tries both devices
 )
 
 

@@ -50,7 +50,8 @@ def descend(optimizer, steps):
 
 
 def test_the_table_has_every_optimizer():
-    assert {*OPTIONS, "Optimizer", "lr_scheduler", "swa_utils"} == set(optim.__all__)
+    others = "SparseAdam", "Optimizer", "lr_scheduler", "swa_utils"  # the first is in tests/sparse
+    assert {*OPTIONS, *others} == set(optim.__all__)
 
 
 @each

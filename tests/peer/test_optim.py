@@ -96,7 +96,7 @@ def test_the_tables_cover_pytorchs_classes_and_their_signatures_agree(torch):
     assert classes(optim, optim.Optimizer) == {*OPTIMIZERS, "LBFGS", "Optimizer", "SparseAdam"}
     assert set(schedules.__all__) == {*SCHEDULERS, "LRScheduler"} - {"SWALR"}
     for ours, theirs, names in [
-        (rushlight.optim, optim, [*OPTIMIZERS, "LBFGS", "Optimizer"]),
+        (rushlight.optim, optim, [*OPTIMIZERS, "LBFGS", "Optimizer", "SparseAdam"]),
         (rushlight.optim.lr_scheduler, schedules, schedules.__all__),
         (rushlight.optim.swa_utils, optim.swa_utils, optim.swa_utils.__all__),
     ]:

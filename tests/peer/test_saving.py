@@ -5,6 +5,7 @@ import io
 import pickle
 import subprocess
 import sys
+import warnings
 
 import pytest
 
@@ -108,8 +109,11 @@ def test_the_storages_in_pytorchs_plain_pickles_are_read(torch):
 
 
 def test_what_we_lack_is_named(torch):
-    with pytest.raises(NotImplementedError, match="sparse tensor"):
-        crossed((torch, rl), torch.eye(2).to_sparse())
+    with (
+        pytest.raises(NotImplementedError, match="sparse_bsr"),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        crossed((torch, rl), torch.eye(2).to_sparse_bsr(1))
     with pytest.raises(pickle.UnpicklingError, match=r"does not support torch\.uint16"):
         crossed((torch, rl), torch.zeros(2, dtype=torch.uint16))
 

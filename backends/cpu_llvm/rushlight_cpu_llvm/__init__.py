@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from rushlight import plugin
-from rushlight_cpu_llvm import attention, convolution, fourier, kernels, ordering, recurrence
+from rushlight_cpu_llvm import (
+    attention,
+    convolution,
+    fourier,
+    kernels,
+    ordering,
+    recurrence,
+    sparse,
+)
 from rushlight_cpu_llvm.epilogues import FusingRenderer
 from rushlight_cpu_llvm.runtime import CpuRuntime
 from rushlight_cpu_llvm.target import host_target
@@ -27,6 +35,7 @@ def rushlight_register(registry: plugin.Registry) -> None:
         registry.planner(name, planner)
     registry.planner("aten._recurrence", recurrence.plan_forward)
     registry.planner("aten._recurrence_backward", recurrence.plan_backward)
+    registry.planner("aten._compressed_matmul", sparse.plan_product)
     registry.planner("prims.item", kernels.plan_item, returns=True)
     registry.kernel("prims.argsort", ordering.argsort)
     registry.planner("aten._leading", ordering.plan_leading)

@@ -28,6 +28,11 @@ def _count_overflows(grad: Tensor, factor: Tensor, dim: Shape) -> Tensor:
     return (~(grad * factor.to(grad.dtype)).isfinite()).to(grad.dtype).sum(dim, keepdim=True)
 
 
+def _elements(grad: Tensor) -> Tensor:
+    """Of a sparse gradient, the stored ones, with duplicates summed, since that may overflow."""
+    return grad if grad.layout is rushlight.strided else grad.to_sparse().coalesce().values()
+
+
 class OptState(enum.Enum):
     """How far an optimizer has come since the last ``update``."""
 
@@ -118,7 +123,7 @@ class GradScaler:
             inverse, found[device] = inv_scale.to(device), found_inf.to(device, copy=True)
             for grad in grads:
                 if grad.device is device:
-                    found[device] += _count_overflows(grad, inverse)
+                    found[device] += _count_overflows(_elements(grad), inverse)
                     grad.mul_(inverse)
         return found
 

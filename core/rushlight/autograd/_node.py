@@ -11,7 +11,7 @@ from typing import Any
 
 from rushlight._locks import forksafe_lock
 from rushlight.autograd._hooks import Hooks, RemovableHandle, register
-from rushlight.dispatch.keys import AUTOGRAD, PYTHON
+from rushlight.dispatch.keys import AUTOGRAD, PYTHON, SPARSE
 from rushlight.dispatch.state import local
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor, allocator, assemble
@@ -125,7 +125,8 @@ def accumulate(tensor: Tensor, gradients: Gradients) -> None:
             gradient = gradients.pop()
             total = gradient.clone() if existing is None else existing + gradient
         elif existing is not None:
-            total = existing.add_(gradients.pop())
+            is_widened = SPARSE in existing._impl.keys and SPARSE not in gradients[0]._impl.keys
+            total = gradients.pop() + existing if is_widened else existing.add_(gradients.pop())
         else:
             total = _owned(detached(gradients.pop()), tensor._impl)
         tensor.__dict__["_grad"] = total
@@ -134,7 +135,7 @@ def accumulate(tensor: Tensor, gradients: Gradients) -> None:
 def _owned(gradient: Tensor, like: TensorImpl) -> Tensor:
     """A tensor laid out like the leaf that shares memory with no other: this one, if it can be."""
     impl = gradient._impl
-    if impl.level or PYTHON in impl.keys:
+    if impl.level or PYTHON in impl.keys or SPARSE in impl.keys:
         return gradient.clone()
     laid_out = impl.is_contiguous if like.is_contiguous else impl.strides == like.strides
     # The two references are the gradient's own and the argument.

@@ -26,6 +26,7 @@ class Origin(enum.Enum):
     NO_GRAD = "was made in no_grad mode"
     MANY = "is one of several that a single operator returned"
     FUNCTION = "a custom Function returned"
+    VALUES = "holds a sparse tensor's values"
 
 
 _ORDINARY = Origin.ORDINARY
@@ -115,7 +116,7 @@ def edge_of(tensor: Tensor) -> Edge | None:
     link = tensor._view
     if link is not None and link[1] != tensor._counter[0]:
         base, _, origin = link
-        if base._edge is not None and origin in (Origin.NO_GRAD, Origin.FUNCTION):
+        if base._edge is not None and origin in (Origin.NO_GRAD, Origin.FUNCTION, Origin.VALUES):
             if not state.local.state.grad_enabled:
                 return tensor._edge
             if not isinstance(base._edge[0], AccumulateGrad):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from rushlight.autograd._engine import grad
 from rushlight.tensors import dtypes, host
+from rushlight.tensors.strides import strided
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
@@ -126,6 +127,30 @@ class _Jacobians:
         }
 
 
+def _is_sparse(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.layout is not strided
+
+
+def _over_strided(
+    func: Callable[..., Any], inputs: tuple[Any, ...], masked: bool | None
+) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The same function, from and to dense tensors in place of the sparse ones."""
+    masks, given = {}, list(inputs)
+    for at, x in enumerate(inputs):
+        if _is_sparse(x) and x.requires_grad:
+            given[at] = x.detach().to_dense().requires_grad_()
+            kept = x.detach().to_sparse().coalesce() if masked else given[at].new_ones(x.shape)
+            masks[at] = kept.to_sparse(x.sparse_dim(), layout=x.layout)
+
+    def strided_func(*args: Any) -> tuple[Any, ...]:
+        outputs = func(
+            *[x.sparse_mask(masks[at]) if at in masks else x for at, x in enumerate(args)]
+        )
+        return tuple([y.to_dense() if _is_sparse(y) else y for y in _as_tuple(outputs)])
+
+    return strided_func, tuple(given)
+
+
 def _check_inputs(inputs: tuple[Any, ...]) -> None:
     if not any(map(_is_tracked, inputs)):
         raise ValueError("gradcheck: at least one input must be a tensor that requires grad")
@@ -186,14 +211,15 @@ def gradcheck(
     The inputs that require grad are checked, and should be float64. ``fast_mode`` compares one
     random projection of each Jacobian. A fault raises ``GradcheckError`` if ``raise_exception``.
 
-    Gradients always have their input's dtype, and ``masked`` concerns sparse tensors, so those two
-    options have nothing to add. The checks of forward mode and of batching are refused.
+    With ``masked``, only the stored elements of a sparse input are nudged. Gradients always have
+    their input's dtype. The checks of forward mode and of batching are refused.
     """
     if check_batched_grad or check_batched_forward_grad or check_forward_ad:
         raise NotImplementedError("gradcheck: forward-mode and batched gradients are not checked")
     if not check_backward_ad:
         raise ValueError("gradcheck: with check_backward_ad=False there is nothing to check")
-    _check_inputs(inputs := _as_tuple(inputs))
+    func, inputs = _over_strided(func, _as_tuple(inputs), masked)
+    _check_inputs(inputs)
     try:
         jacobians = _Jacobians(func, inputs, fast_mode)
         _check(jacobians, eps, atol, rtol, nondet_tol, check_undefined_grad)
@@ -218,7 +244,7 @@ def gradgradcheck(
 
     That is a function of the inputs and of ``grad_outputs``, which are random unless given.
     """
-    inputs = _as_tuple(inputs)
+    func, inputs = _over_strided(func, _as_tuple(inputs), options.get("masked"))
 
     def differentiable_outputs(*args: Any) -> list[Tensor]:
         return list(filter(_is_tracked, _as_tuple(func(*args))))

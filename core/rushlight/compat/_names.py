@@ -147,7 +147,7 @@ _ABSENT = {
         "pinverse qr slogdet solve svd svdvals"
     ),
     _QUANTIZED: "qint8 qint32 quantization quantize_per_channel quantize_per_tensor quint8",
-    "there are no sparse tensors": "sparse sparse_coo sparse_coo_tensor sparse_csr_tensor",
+    "there are no block-sparse tensors": "sparse_bsc_tensor sparse_bsr_tensor",
 }
 #: Why a name of the top level or of ``linalg`` is not there, for its ``AttributeError`` to say.
 REASONS = {name: reason for reason, names in _ABSENT.items() for name in names.split()}

@@ -20,6 +20,7 @@ from rushlight.ops import complex_parts, prims, reshaping, views
 #: The layers that a trace runs itself. A call that has any other below Capture is not deferred.
 _TRACED = ABOVE_DEVICES | {layers.BACKEND_SELECT}
 _INFERENCE = frozenset({layers.INFERENCE})
+_SPARSE_FLAGS = {"sparse", "sparse_grad"}
 
 
 def _eagerly(op: Operator) -> Plan:
@@ -101,6 +102,8 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
         or complex_dtype_in(args)
     ):
         return _after_a_flush(op, None)
+    if any(args[op.schema.positions[name]] for name in _SPARSE_FLAGS & op.schema.positions.keys()):
+        return _after_a_flush(op, None)  # a compiled backward gives only strided gradients
     is_whole = op.loop or op.shape_rule or op.generic
     if not is_whole and op.decomposition and op.derivative in (None, CONSTANT):
         return _in_parts(op, args)

@@ -18,13 +18,15 @@ Planner = Callable[["Operator", "DispatchKeySet", tuple[Any, ...]], Plan]
 class DispatchKey:
     """One layer. Its planner serves every operator that has none of its own for the key."""
 
-    __slots__ = ("falls_through", "name", "planner", "priority")
+    __slots__ = ("falls_through", "name", "planner", "priority", "stand_ins")
     planner: Planner
 
     def __init__(self, name: str, priority: int) -> None:
         self.name, self.priority = name, priority
         #: Whether its planner would only redispatch, for an operator and the keys below.
         self.falls_through: Callable[[Operator, DispatchKeySet], bool] = lambda op, keys: False
+        #: Planners that take the place of outer layers' own, in a call that has this key too.
+        self.stand_ins: dict[DispatchKey, Planner] = {}
 
     def handler(self, planner: Planner) -> Planner:
         """A decorator, with which a higher part of the core implements the layer."""
@@ -52,6 +54,7 @@ UNWRAP = DispatchKey("Unwrap", 50)  # on the wrappers of func.grad, below their 
 DECOMPOSE = DispatchKey("Decompose", 47)  # while the compiler traces
 FUNCTIONALIZE = DispatchKey("Functionalize", 45)  # then too, and within func.functionalize
 PYTHON = DispatchKey("Python", 40)  # dispatch modes, and subclasses with __torch_dispatch__
+SPARSE = DispatchKey("Sparse", 35)  # on tensors of a sparse layout
 STAGE = DispatchKey("Stage", 30)  # while the compiler traces
 TRACE = DispatchKey("Trace", 20)
 BACKEND_SELECT = DispatchKey("BackendSelect", 10)

@@ -300,7 +300,7 @@ def redispatch(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Pla
         planner, rest = _next_layer(op, keys, cache.generation)
         return planner(op, rest, args)
     key, rest = split_highest(keys)
-    plan = op.kernels.get(key, key.planner)(op, rest, args)
+    plan = _planner(op, key, rest)(op, rest, args)
     return plan if key is OBSERVE else Operator.observe(key, plan)
 
 
@@ -311,4 +311,9 @@ def _next_layer(
     key, rest = split_highest(keys)
     while key not in op.kernels and key.falls_through(op, rest):
         key, rest = split_highest(rest)
-    return op.kernels.get(key, key.planner), rest
+    return _planner(op, key, rest), rest
+
+
+def _planner(op: Operator, key: DispatchKey, below: DispatchKeySet) -> Planner:
+    stand_ins = [each.stand_ins[key] for each in below if key in each.stand_ins]
+    return op.kernels.get(key, stand_ins[0] if stand_ins else key.planner)

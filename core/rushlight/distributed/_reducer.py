@@ -57,6 +57,11 @@ class Reducer:
             self._used.add(param)
         if not self.is_armed:
             return
+        if param.grad is not None and param.grad.layout is not rushlight.strided:
+            raise NotImplementedError(
+                f"DistributedDataParallel: {self._names[param]} has a gradient of layout "
+                f"{param.grad.layout}, and only strided ones are averaged; pass sparse=False"
+            )
         backward = _engine.outermost_pass()  # reentrant checkpointing nests passes
         if self._round is None or self._round.backward is not backward:  # the last one raised
             self._round = _Round(backward, self._buckets)

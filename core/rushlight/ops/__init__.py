@@ -66,6 +66,7 @@ from rushlight.ops import (  # noqa: F401  (importing a family declares its oper
     searching,
     similarity,
     sorting,
+    sparsity,
     special_functions,
     spectrograms,
     stacking,

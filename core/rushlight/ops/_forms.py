@@ -13,6 +13,7 @@ from rushlight.dispatch.schema import ArgumentError
 from rushlight.dispatch.state import local, using
 from rushlight.loops.iteration import check_distinct_elements, overlaps
 from rushlight.ops import _declare
+from rushlight.ops._sparse import is_sparse, package
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.devices import get_default_device
 from rushlight.tensors.tensor import Tensor
@@ -97,11 +98,15 @@ def _factory(name: str, inner: Form, uses_default_device: bool) -> Form:
         pin_memory: bool = False,
         **kwargs: Any,
     ) -> Any:
-        if layout is not None and layout is not strides.strided:
-            raise NotImplementedError(f"{name}: the only layout is strided, got {layout}")
         if uses_default_device and kwargs.get("device") is None:
             kwargs["device"] = get_default_device()
-        result = inner(*args, **kwargs).pin_memory() if pin_memory else inner(*args, **kwargs)
+        if layout is None or (
+            layout is strides.strided and not any(map(is_sparse, (*args, *kwargs.values())))
+        ):
+            result = inner(*args, **kwargs)
+        else:
+            result = package()._creation.from_factory(name, layout, *args, **kwargs)
+        result = result.pin_memory() if pin_memory else result
         return result if requires_grad is False else result.requires_grad_(requires_grad)
 
     return call

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rushlight.autograd._derivative import Derivative
 from rushlight.autograd._node import tracked
 from rushlight.dispatch.backend import Backend
-from rushlight.dispatch.keys import AUTOGRAD, Plan
+from rushlight.dispatch.keys import AUTOGRAD, SPARSE, Plan
 from rushlight.dispatch.schema import ArgumentError, as_dtype
 from rushlight.dispatch.state import below_layers, local
 from rushlight.dispatch.warning import warn
@@ -326,6 +326,8 @@ def tolist(self: Tensor) -> Any:
 @method
 def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
     """An array that shares this CPU tensor's memory. ``force`` detaches and moves it if need be."""
+    if SPARSE in self._impl.keys:
+        raise TypeError(f"numpy: the tensor has layout {self.layout}; call to_dense() first")
     if not force:
         if self._impl.device is not devices.CPU:
             raise TypeError(f"numpy: the tensor is on {self.device}; call cpu() first")

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from typing import Any, cast
 
 from rushlight.autograd._node import attributes, detached
-from rushlight.dispatch.keys import PYTHON
+from rushlight.dispatch.keys import PYTHON, SPARSE
+from rushlight.ops._sparse import package
 from rushlight.ops.storages import over
 from rushlight.ops.subclasses import _make_wrapper_subclass
 from rushlight.tensors import devices, dtypes
@@ -72,6 +73,8 @@ def __reduce_ex__(self: Tensor, protocol: int) -> Any:
     """The whole storage is written. The history and ``grad`` are not."""
     settle(self)  # the storage's class says how it is sent to another process
     state = (attributes(self), own) if (own := own_slots(self)) else attributes(self) or None
+    if SPARSE in self._impl.keys:
+        return *package()._exchange.reduced(self), state
     if is_wrapper(self):
         return _rebuild_wrapper_v1, _parts(self, self.device), state
     return _rebuild_v1, _parts(self, self.untyped_storage()), state
@@ -86,6 +89,9 @@ def __copy__(self: Tensor) -> Tensor:
 
 def _without_attributes(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     """A deep copy of the description and of the memory, of which a wrapper subclass has none."""
+    if SPARSE in self._impl.keys:
+        rebuild, args = package()._exchange.reduced(self)
+        return cast(Tensor, rebuild(*copy.deepcopy(args, memo)))
     if is_wrapper(self):
         return _rebuild_wrapper_v1(*_parts(self, self.device))
     storage = self.untyped_storage()

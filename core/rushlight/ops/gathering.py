@@ -9,6 +9,7 @@ from rushlight.loops.iteration import apart, check_distinct_elements
 from rushlight.ops import prims
 from rushlight.ops._declare import composite
 from rushlight.ops._promotion import fit
+from rushlight.ops._sparse import package
 from rushlight.ops.arithmetic import where
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
@@ -26,18 +27,21 @@ def _at_least_1d(x: Tensor) -> Tensor:
     return x if x._impl.shape else x.unsqueeze(0)
 
 
+def _gather_backward(
+    grad: Tensor, self_impl: TensorImpl, dim: int, index: Tensor, sparse_grad: bool
+) -> Tensor:
+    if sparse_grad:
+        picked: Tensor = package()._gradients.of_gather(self_impl.shape, dim, index, grad)
+        return picked
+    return grad.new_zeros(self_impl.shape).scatter_add_(dim, index, grad)
+
+
 @composite(
     "gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
-    derivative=Derivative(
-        self=lambda grad, self_impl, dim, index: grad.new_zeros(self_impl.shape).scatter_add_(
-            dim, index, grad
-        )
-    ),
+    derivative=Derivative(self=_gather_backward),
 )
 def gather(self: Tensor, dim: int, index: Tensor, sparse_grad: bool) -> Tensor:
     """For dim 1, ``result[i, j] = self[i, index[i, j]]``."""
-    if sparse_grad:
-        raise NotImplementedError("gather: sparse_grad=True is not supported")
     dim = wrap_dim("gather", dim, self.ndim)
     if not index.numel():
         return self.new_empty(index.shape)

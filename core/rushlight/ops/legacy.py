@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from rushlight.dispatch.overrides import overridable
 from rushlight.dispatch.warning import warn
 from rushlight.ops._declare import function
 from rushlight.ops._forms import write_out
+from rushlight.ops._sparse import package
 from rushlight.ops.creation import arange, as_tensor, empty, set_default_dtype, tensor, widest_float
 from rushlight.ops.storages import over
 from rushlight.ops.subclasses import recast
@@ -43,6 +45,7 @@ class _TensorType(type):
 
     dtype: dtypes.dtype
     _place = "cpu"
+    _is_sparse = False
     #: Where ``Tensor(...)`` constructs. As in PyTorch, the default device has no say in that.
     default_place = "cpu"
 
@@ -50,8 +53,11 @@ class _TensorType(type):
         return construct(args, cls.dtype, cls._place)
 
     def __instancecheck__(cls, value: object) -> bool:
-        wanted = cls.dtype, cls._place
-        return isinstance(value, Tensor) and (value.dtype, value.device.type) == wanted
+        wanted = cls.dtype, cls._place, cls._is_sparse
+        return (
+            isinstance(value, Tensor)
+            and (value.dtype, value.device.type, value.is_sparse) == wanted
+        )
 
 
 def _tensor_type(stem: str, dtype: dtypes.dtype) -> _TensorType:
@@ -105,17 +111,19 @@ def typename(obj: Any, /) -> str:
 @method
 def new(self: Tensor, *args: Any, device: Any = None) -> Tensor:
     """A tensor of this one's dtype and device, from sizes or from data."""
-    return construct(args, self.dtype, self.device if device is None else device)
+    make: Callable[..., Tensor] = package()._legacy.construct if self.is_sparse else construct
+    return make(args, self.dtype, self.device if device is None else device)
 
 
 def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """A name such as "torch.FloatTensor"; or, given such a name, class or a dtype, a conversion."""
     if dtype is None:
         place = "" if self.is_cpu else f"{self.device.type}."
-        return f"torch.{place}{_TYPES[self.dtype].__name__}"
+        return f"torch.{place}{'sparse.' * self.is_sparse}{_TYPES[self.dtype].__name__}"
     if isinstance(dtype, dtypes.dtype):
         return self.to(dtype)
     name = f"{dtype._place}.{dtype.__name__}" if isinstance(dtype, _TensorType) else str(dtype)
+    name = name.replace("sparse.", "") if self.is_sparse else name
     place, _, stem = name.removeprefix("torch.").rpartition(".")
     for kind in _TYPES.values():
         if kind.__name__ == stem:

@@ -6,6 +6,7 @@ import math
 
 from rushlight.autograd._derivative import Derivative
 from rushlight.ops._declare import composite
+from rushlight.ops._sparse import package
 from rushlight.ops.arithmetic import where
 from rushlight.ops.creation import arange
 from rushlight.ops.gathering import along, as_index
@@ -13,11 +14,6 @@ from rushlight.ops.joining import cat
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor
-
-
-def check_dense_gradient(name: str, sparse: bool) -> None:
-    if sparse:
-        raise NotImplementedError(f"{name}: there are no sparse gradients, got sparse=True")
 
 
 def _tally(index: Tensor, size: int) -> Tensor:
@@ -31,12 +27,16 @@ def _embedding_backward(
     indices: Tensor,
     padding_idx: int,
     scale_grad_by_freq: bool,
+    sparse: bool,
 ) -> Tensor:
     shape, index = weight_impl.shape, as_index("embedding", indices).reshape(-1)
     rows = grad.reshape(index.numel(), shape[1])
     if scale_grad_by_freq:
         counts = _tally(index, shape[0]).gather(0, index)
         rows = rows.to(dtypes.widened(rows.dtype)) / counts.unsqueeze(1)
+    if sparse:
+        named: Tensor = package()._gradients.of_embedding(shape, index, rows, padding_idx)
+        return named
     total = rows.new_zeros(shape).scatter_add_(0, along(index, shape, 0), rows)
     if padding_idx >= 0:
         total[padding_idx] = 0
@@ -53,9 +53,9 @@ def embedding(
 ) -> Tensor:
     """The rows of ``weight`` that ``indices`` name. Row ``padding_idx`` gets no gradient.
 
-    With ``scale_grad_by_freq``, a row's gradient is divided by how often it was named.
+    With ``scale_grad_by_freq``, a row's gradient is divided by how often it was named. With
+    ``sparse``, the gradient is a COO tensor of the named rows.
     """
-    check_dense_gradient("embedding", sparse)
     if weight.ndim != 2:
         raise RuntimeError(
             f"embedding: the weight must be a matrix, got shape {weight._impl.shape}"

@@ -73,7 +73,7 @@ def _on_device_type(name: str) -> property:
 
 
 def _is_special(self: Tensor) -> bool:
-    """False: every tensor is a plain strided one."""
+    """False: no tensor is of that kind."""
     return False
 
 
@@ -94,5 +94,5 @@ def is_neg(input: Tensor) -> bool:
 # Ported programs ask for these by name. Nothing in the core depends on the answer.
 for _name in ("cuda", "mps", "xla", "xpu"):
     extend(f"is_{_name}", _on_device_type(_name))
-for _name in ("sparse", "sparse_csr", "mkldnn", "nested", "quantized"):
+for _name in ("mkldnn", "nested", "quantized"):
     extend(f"is_{_name}", property(_is_special))

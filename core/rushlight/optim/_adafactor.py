@@ -49,9 +49,7 @@ class Adafactor(Builtin):
         lr, beta2_decay, d, decay = numbers(group, "lr", "beta2_decay", "d", "weight_decay")
         floor, least_size = group["eps"]
         sign = 1 if group["maximize"] else -1
-        for param in group["params"]:
-            if (grad := param.grad) is None:
-                continue
+        for param, grad in self._strided_gradients(group):
             if param.is_complex():
                 raise RuntimeError("Adafactor: complex parameters are not supported")
             state = self.state[param]

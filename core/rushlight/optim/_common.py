@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import operator
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rushlight.autograd import enable_grad, no_grad
 from rushlight.dispatch import deferral
+from rushlight.dispatch.keys import SPARSE
 from rushlight.dispatch.operator import Operator
 from rushlight.ops.complex_parts import real_numbers
 from rushlight.ops.creation import empty_like, full
@@ -88,6 +89,29 @@ class Builtin(Checked):
     def _update_group(self, group: Group) -> None:
         raise NotImplementedError
 
+    def _update_sparsely(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        raise RuntimeError(
+            f"{type(self).__name__} does not support sparse gradients, got {grad.layout}; use "
+            "SparseAdam, SGD or Adagrad"
+        )
+
+    def _check_no_decay(self, group: Group) -> None:
+        if group["weight_decay"]:
+            raise RuntimeError(
+                f"{type(self).__name__}: weight_decay would change every element, so it is not "
+                "compatible with sparse gradients"
+            )
+
+    def _strided_gradients(self, group: Group) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each parameter that has one, with it. Those with sparse gradients are updated here."""
+        for param in group["params"]:
+            if (grad := param.grad) is None:
+                continue
+            if SPARSE in grad._impl.keys:
+                self._update_sparsely(param, grad, group)
+            else:
+                yield param, grad
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for group in self.param_groups:
@@ -128,9 +152,7 @@ class Elementwise(Builtin):
     def _update_group(self, group: Group) -> None:
         states, last_count = self.state, None
         fetch = operator.itemgetter("step", *self._buffer_names(group))
-        for param in group["params"]:
-            if (grad := param.grad) is None:
-                continue
+        for param, grad in self._strided_gradients(group):
             state = states[param]
             if not state:
                 state.update(self._initial_state(param, group))
@@ -145,6 +167,19 @@ class Elementwise(Builtin):
 
 def runner(rule: Operator, group: Group) -> Callable[..., Any]:
     return functools.partial(_recorded, rule) if group.get("differentiable") else rule.call
+
+
+def update_entries(
+    run: Callable[..., Any], targets: list[Tensor], grad: Tensor, *scalars: Any
+) -> None:
+    """Apply a rule to those elements of a parameter and its state that a sparse gradient names."""
+    grad = grad.to_sparse().coalesce()
+    places = tuple(grad.indices()) or (None,)
+    parts = [target[places] for target in targets]
+    if grad._nnz():
+        run(*parts, grad.values(), *scalars)
+        for target, part in zip(targets, parts, strict=True):
+            target[places] = part
 
 
 def _recorded(rule: Operator, *args: Any) -> None:

@@ -61,9 +61,7 @@ class Muon(Builtin):
     def _update_group(self, group: Group) -> None:
         lr, decay, momentum = numbers(group, "lr", "weight_decay", "momentum")
         scaling = _SCALINGS[group["adjust_lr_fn"] or "original"]
-        for param in group["params"]:
-            if (grad := param.grad) is None:
-                continue
+        for param, grad in self._strided_gradients(group):
             state = self.state[param]
             if "momentum_buffer" not in state:
                 state["momentum_buffer"] = zero_state(param)

@@ -10,8 +10,11 @@ from rushlight.optim._common import (
     Group,
     State,
     Update,
+    advance,
     numbers,
     objective,
+    runner,
+    update_entries,
 )
 from rushlight.optim.optimizer import ParamsT
 from rushlight.tensors.tensor import Tensor
@@ -58,6 +61,14 @@ class Adagrad(Elementwise):
 
     def _initial_values(self, group: Group) -> dict[str, Any]:
         return {"sum": group["initial_accumulator_value"]}
+
+    def _update_sparsely(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        self._check_no_decay(group)
+        state = self.state[param]
+        if not state:
+            state.update(self._initial_state(param, group))
+        rule, scalars = self._plan_update(group, advance(state["step"]), state)
+        update_entries(runner(rule, group), [param, state["sum"]], grad, *scalars)
 
     def _plan_update(self, group: Group, count: float, state: State) -> Update:
         lr, lr_decay, eps = numbers(group, "lr", "lr_decay", "eps")

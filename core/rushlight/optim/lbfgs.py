@@ -50,7 +50,7 @@ class LBFGS(Checked):
 
     def _gather_flat_grad(self) -> Tensor:
         grads = [rushlight.zeros_like(x) if x.grad is None else x.grad for x in self._params]
-        return rushlight.cat([real_numbers(grad).reshape(-1) for grad in grads])
+        return rushlight.cat([real_numbers(grad.to_dense()).reshape(-1) for grad in grads])
 
     def _add_grad(self, step_size: float, update: Tensor) -> None:
         params = list(map(real_numbers, self._params))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rushlight.dispatch.keys import SPARSE
 from rushlight.ops import updates
 from rushlight.optim._common import (
     Builtin,
@@ -49,14 +50,31 @@ class SGD(Builtin):
             f"got momentum={momentum} and dampening={dampening}",
         )
 
+    def _update_sparsely(self, param: Tensor, grad: Tensor, group: Group) -> None:
+        """The buffer is sparse too, with an entry for whatever has ever had a gradient."""
+        lr, momentum, dampening, decay = numbers(
+            group, "lr", "momentum", "dampening", "weight_decay"
+        )
+        grad = -grad if group["maximize"] else grad
+        if SPARSE not in param._impl.keys:
+            self._check_no_decay(group)
+        elif decay:
+            grad = grad + param * decay
+        if momentum:
+            state, grad = self.state[param], grad.coalesce() if grad.is_sparse else grad
+            if (buffer := state.get("momentum_buffer")) is None:
+                buffer = state["momentum_buffer"] = grad.clone()
+            else:
+                buffer.mul_(momentum).add_(grad * (1 - dampening))
+            grad = buffer * momentum + grad if group["nesterov"] else buffer
+        param.sub_(grad * lr)
+
     def _update_group(self, group: Group) -> None:
         lr, momentum, dampening = numbers(group, "lr", "momentum", "dampening")
         (decay, maximize), nesterov = objective(group), bool(group["nesterov"])
         plain = not momentum
         run = runner(updates._sgd_ if plain else updates._sgd_momentum_, group)
-        for param in group["params"]:
-            if (grad := param.grad) is None:
-                continue
+        for param, grad in self._strided_gradients(group):
             if plain:
                 run(param, grad, decay, maximize, lr)
                 continue
@@ -64,4 +82,6 @@ class SGD(Builtin):
             if (buffer := state.get("momentum_buffer")) is None:
                 buffer = state["momentum_buffer"] = zero_state(param)
                 grad_weight = 1.0
+            elif SPARSE in buffer._impl.keys:
+                buffer = state["momentum_buffer"] = buffer.to_dense()
             run(param, buffer, grad, decay, maximize, lr, momentum, grad_weight, nesterov)

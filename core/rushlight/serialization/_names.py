@@ -32,7 +32,6 @@ _ELSEWHERE: dict[Name, Any] = {
     **STORAGE_TYPES,
 }
 _LACKING = {
-    "_rebuild_sparse_tensor": "a sparse tensor; in PyTorch, save its to_dense()",
     "_rebuild_nested_tensor": "a nested tensor; in PyTorch, save its unbind()",
     **dict.fromkeys(
         ("_rebuild_qtensor", "QInt8Storage", "QUInt8Storage", "QInt32Storage"),

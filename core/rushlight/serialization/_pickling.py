@@ -14,6 +14,7 @@ from rushlight.autograd._node import attributes
 from rushlight.nn.modules._members import Members
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.ops._sparse import is_sparse, package
 from rushlight.ops.copying import is_wrapper, own_slots
 from rushlight.serialization import _names
 from rushlight.storage import _TYPES, TypedStorage
@@ -116,6 +117,11 @@ class _Saving:
     def _reduce_values(self, tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
         impl, offset, wants_grad = tensor._impl, tensor._offset, tensor.requires_grad
         described = impl.dtype, impl.shape, impl.strides
+        if is_sparse(tensor):
+            return _utils._rebuild_sparse_tensor, (
+                tensor.layout,
+                package()._exchange.packed(tensor),
+            )
         if is_wrapper(tensor):
             place = offset, tensor.layout, impl.device
             return _utils._rebuild_wrapper_subclass, (type(tensor), *described, *place, wants_grad)

@@ -40,6 +40,7 @@ _REBUILDERS = (
     *(_utils._rebuild_tensor_v2, _utils._rebuild_tensor_v3, _utils._rebuild_from_type_v2),
     *(_utils._rebuild_parameter, _utils._rebuild_parameter_with_state),
     *(_utils._rebuild_meta_tensor_no_storage, _utils._rebuild_wrapper_subclass),
+    _utils._rebuild_sparse_tensor,
 )
 _FORMATS = (strides.contiguous_format, strides.channels_last, strides.channels_last_3d)
 _CONSTANTS = (Tensor, UntypedStorage, *_FORMATS, *dtypes.BY_NAME.values())

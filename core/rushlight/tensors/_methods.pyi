@@ -28,6 +28,7 @@ import rushlight.ops.products as _rushlight_ops_products
 import rushlight.ops.reshaping as _rushlight_ops_reshaping
 import rushlight.ops.scattering as _rushlight_ops_scattering
 import rushlight.ops.searching as _rushlight_ops_searching
+import rushlight.ops.sparsity as _rushlight_ops_sparsity
 import rushlight.ops.storages as _rushlight_ops_storages
 import rushlight.ops.subclasses as _rushlight_ops_subclasses
 import rushlight.ops.subscripts as _rushlight_ops_subscripts
@@ -59,6 +60,7 @@ class Methods:
     def _frexp(self) -> tuple[Tensor, Tensor]: ...
     def _full_like(self, value: _complex | Tensor) -> Tensor: ...
     def _index_put_(self, indices: Sequence[Tensor | None], values: Tensor, accumulate: _bool) -> Tensor: ...
+    _indices = _rushlight_ops_sparsity._indices
     def _integers_(self, low: SupportsIndex, count: SupportsIndex, seed: SupportsIndex, draw: SupportsIndex) -> Tensor: ...
     def _logcumsumexp(self, dim: SupportsIndex) -> Tensor: ...
     _make_wrapper_subclass: Any
@@ -68,6 +70,7 @@ class Methods:
         'The in-place form of ``_nan_to_num``.'
     def _nansum(self, dim: Sequence[SupportsIndex] | SupportsIndex | None, keepdim: _bool) -> Tensor: ...
     def _nextafter(self, other: Tensor) -> Tensor: ...
+    _nnz = _rushlight_ops_sparsity._nnz
     def _nonzero(self) -> Tensor: ...
     def _norm(self, kind: _str, p: _float | Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None, keepdim: _bool) -> Tensor: ...
     def _normal_(self, mean: _float | Tensor, std: _float | Tensor, seed: SupportsIndex, draw: SupportsIndex) -> Tensor: ...
@@ -88,6 +91,7 @@ class Methods:
     def _trunc_divide_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``_trunc_divide``.'
     def _uniform_(self, low: _float | Tensor, high: _float | Tensor, stored: _dtype | type, seed: SupportsIndex, draw: SupportsIndex) -> Tensor: ...
+    _values = _rushlight_ops_sparsity._values
     def _variance(self, dim: Sequence[SupportsIndex] | SupportsIndex | None, correction: _float | Tensor, keepdim: _bool) -> Tensor: ...
     def _weighted_mean(self, counts: Tensor, dim: Sequence[SupportsIndex] | SupportsIndex | None = None) -> tuple[Tensor, Tensor]: ...
     def abs(self) -> Tensor:
@@ -267,6 +271,7 @@ class Methods:
     def byte(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def cauchy_(self, median: _float | Tensor = 0, sigma: _float | Tensor = 1, *, generator: Generator | None = None) -> Tensor:
         'Fill with numbers from a Cauchy distribution, half of them within ``sigma`` of the median.'
+    ccol_indices = _rushlight_ops_sparsity.ccol_indices
     def cdouble(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def ceil(self) -> Tensor:
         'Round up.'
@@ -294,6 +299,8 @@ class Methods:
         'The in-place form of ``clamp``.'
     def clone(self, *, memory_format: _format | None = None) -> Tensor:
         'A copy, with its dimensions in the same order in memory unless a format is given.'
+    coalesce = _rushlight_ops_sparsity.coalesce
+    col_indices = _rushlight_ops_sparsity.col_indices
     def conj(self) -> Tensor:
         'The complex conjugate: a new tensor, or this one if it is real.'
     def conj_physical(self) -> Tensor:
@@ -329,6 +336,7 @@ class Methods:
     def cpu(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def cross(self, other: Tensor, dim: SupportsIndex | None = None) -> Tensor:
         'The cross product of the vectors along ``dim``, by default the first of size 3.'
+    crow_indices = _rushlight_ops_sparsity.crow_indices
     cuda = _rushlight_ops_conversion.cuda
     def cummax(self, dim: SupportsIndex) -> _results.cummax:
         'The greatest value so far along ``dim``, and the last index that had it.'
@@ -346,6 +354,7 @@ class Methods:
         'From degrees to radians.'
     def deg2rad_(self) -> Tensor:
         'The in-place form of ``deg2rad``.'
+    dense_dim = _rushlight_ops_sparsity.dense_dim
     def detach(self) -> Tensor:
         'The same memory, cut off from the graph. Autograd still notices writes to it.'
     detach_ = _rushlight_autograd__methods.detach_
@@ -571,9 +580,11 @@ class Methods:
         'As ``index_add_``, with the prod, mean, amax or amin of ``scatter_reduce_``.'
     def index_select(self, dim: SupportsIndex, index: Tensor) -> Tensor:
         'The listed entries of one dimension.'
+    indices = _rushlight_ops_sparsity.indices
     def inner(self, other: Tensor) -> Tensor:
         'The dot product of each row of ``self`` with each of ``other``. A 0-dim tensor scales.'
     def int(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    is_coalesced = _rushlight_ops_sparsity.is_coalesced
     is_conj = _rushlight_ops_predicates.is_conj
     is_cuda: _bool
     is_inference = _rushlight_autograd__methods.is_inference
@@ -946,6 +957,7 @@ class Methods:
     @overload
     def round_(self, *, decimals: SupportsIndex) -> Tensor:
         'The in-place form of ``round``.'
+    row_indices = _rushlight_ops_sparsity.row_indices
     def rsqrt(self) -> Tensor:
         '``1 / sqrt(self)``.'
     def rsqrt_(self) -> Tensor:
@@ -1001,6 +1013,8 @@ class Methods:
         '``exp(self)``, scaled to sum to 1 along ``dim``.'
     def sort(self, dim: SupportsIndex = -1, descending: _bool = False, *, stable: _bool | None = None) -> _results.sort:
         'The sorted values along ``dim``, and where they came from. See ``argsort``.'
+    sparse_dim = _rushlight_ops_sparsity.sparse_dim
+    sparse_mask = _rushlight_ops_sparsity.sparse_mask
     def split_with_sizes(self, split_sizes: Sequence[SupportsIndex], dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
         'Consecutive parts of a dimension, of the given sizes.'
     def sqrt(self) -> Tensor:
@@ -1083,6 +1097,11 @@ class Methods:
     def tile(self, *dims: SupportsIndex) -> Tensor:
         '``repeat``, but leading dimensions that have no count are kept once.'
     to = _rushlight_ops_conversion.to
+    to_dense = _rushlight_ops_sparsity.to_dense
+    to_sparse = _rushlight_ops_sparsity.to_sparse
+    to_sparse_coo = _rushlight_ops_sparsity.to_sparse_coo
+    to_sparse_csc = _rushlight_ops_sparsity.to_sparse_csc
+    to_sparse_csr = _rushlight_ops_sparsity.to_sparse_csr
     def topk(self, k: SupportsIndex, dim: SupportsIndex = -1, largest: _bool = True, sorted: _bool = True) -> _results.topk:
         'The ``k`` largest or smallest values along ``dim``, always in order, and their indices.'
     def trace(self) -> Tensor:
@@ -1125,6 +1144,7 @@ class Methods:
     def unsqueeze(self, dim: SupportsIndex) -> Tensor:
         'Insert a dimension of size 1.'
     def unsqueeze_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    values = _rushlight_ops_sparsity.values
     @overload
     def var(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, *, correction: _complex | Tensor | None = None, keepdim: _bool = False) -> Tensor:
         'The variance, dividing by the count less ``correction``, which is 1 by default.'

@@ -57,6 +57,9 @@ class layout(_Constant):
 
 
 strided = layout("strided")
+sparse_coo, sparse_csr, sparse_csc = map(layout, ("sparse_coo", "sparse_csr", "sparse_csc"))
+# Only named, since programs compare with them.
+sparse_bsr, sparse_bsc = map(layout, ("sparse_bsr", "sparse_bsc"))
 contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")

@@ -57,10 +57,6 @@ class Tensor(Methods):
         return self._impl.device
 
     @property
-    def layout(self) -> strides.layout:
-        return strides.strided
-
-    @property
     def ndim(self) -> int:
         return len(self._impl.shape)
 
@@ -135,6 +131,10 @@ class Tensor(Methods):
 
     def untyped_storage(self) -> Storage:
         if not isinstance(self._storage, Storage):
+            if self.layout is not strides.strided:
+                raise NotImplementedError(
+                    f"a tensor of layout {self.layout} has no storage; call to_dense() first"
+                )
             raise RuntimeError("a wrapper, such as a tensor inside vmap or grad, has no storage")
         return self._storage
 
@@ -148,6 +148,7 @@ class Tensor(Methods):
         return self._impl.shape[0]
 
     if TYPE_CHECKING:
+        layout: strides.layout
         requires_grad: bool
         is_leaf: bool
         grad: Tensor | None

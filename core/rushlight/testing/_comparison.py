@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rushlight.ops._sparse import is_sparse, package
 from rushlight.tensors import dtypes, host
 from rushlight.tensors.tensor import Tensor
 
@@ -101,7 +102,7 @@ class _Comparison:
     def differences(self, actual: Any, expected: Any, path: str) -> Iterator[str]:
         """A message for each item that differs. ``path`` is the subscripts that lead here."""
         both, problem = (actual, expected), None
-        heading = f"assert_close: at {path}, " if path else "assert_close: "
+        heading = _heading(path)
         if all(isinstance(x, Sequence) and not isinstance(x, str) for x in both):
             if len(actual) != len(expected):
                 problem = f"the length is {len(actual)}, expected {len(expected)}"
@@ -118,12 +119,30 @@ class _Comparison:
                     yield from self.differences(actual[key], expected[key], f"{path}[{key!r}]")
         elif actual is None or expected is None:
             problem = None if actual is expected else f"got {actual}, expected {expected}"
+        elif self._are_comparable(actual, expected) and any(map(is_sparse, both)):
+            yield from self._sparse_differences(actual, expected, path)
         elif self._are_comparable(actual, expected):
             problem = self._compare(_operand(actual), _operand(expected))
         else:
             raise TypeError(f"{heading}cannot compare {_kind(actual)} with {_kind(expected)}")
         if problem is not None:
             yield heading + problem
+
+    def _sparse_differences(self, actual: Tensor, expected: Tensor, path: str) -> Iterator[str]:
+        """Tensors of one layout are compared as they are stored, and others as dense ones."""
+        both = actual, expected
+        if actual.layout is not expected.layout and "layout" not in self.attributes:
+            return self.differences(actual.to_dense(), expected.to_dense(), path)
+        names = [name for name in self.attributes if name != "stride"]
+        described = [{name: getattr(x, name) for name in names} for x in both]
+        if problem := self._compare(*[_Operand(each, None) for each in described]):
+            return iter([_heading(path) + problem])
+        parts = [package()._exchange.named_parts(x) for x in both]
+        values = [{"values": each.pop("values")} for each in parts]
+        exactly = _Comparison(("shape",), (0, 0), False, True)
+        moved = list(exactly.differences(parts[0], parts[1], path))
+        stored = replace(self, attributes=tuple(names))
+        return iter(moved[:1]) if moved else stored.differences(values[0], values[1], path)
 
     def _are_comparable(self, actual: Any, expected: Any) -> bool:
         both = actual, expected
@@ -146,6 +165,10 @@ class _Comparison:
         rtol, atol = self.tolerances or map(max, *defaults)
         with np.errstate(all="ignore"):
             return _compare_values(actual.values, expected.values, rtol, atol, self.equal_nan)
+
+
+def _heading(path: str) -> str:
+    return f"assert_close: at {path}, " if path else "assert_close: "
 
 
 def _is_numeric_array(value: Any) -> bool:

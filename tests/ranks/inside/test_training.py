@@ -46,6 +46,12 @@ def step(model, optimizer, inputs, targets):
     return loss.detach()
 
 
+def test_a_sparse_gradient_is_refused():
+    model = DDP(nn.Embedding(3, 2, sparse=True))
+    with pytest.raises(NotImplementedError, match=r"weight has a gradient of layout torch\.sparse"):
+        model(rl.tensor([1])).sum().backward()
+
+
 def assert_replicas_agree(model):
     own = [param.tolist() for param in model.parameters()]
     dist.all_gather_object(everyones := [None] * dist.get_world_size(), own)

@@ -39,13 +39,12 @@ def embedding(
 
     With ``max_norm``, any of those rows whose ``norm_type``-norm is greater is first scaled down
     to it, in ``weight`` itself. With ``scale_grad_by_freq``, a row's gradient is divided by how
-    often it was named. ``sparse`` is refused.
+    often it was named. With ``sparse``, the gradient is a COO tensor of the named rows.
     """
-    lookup.check_dense_gradient("embedding", sparse)
     padding = -1 if padding_idx is None else _padding_row("embedding", padding_idx, len(weight))
     if max_norm is not None:
         _shorten_rows(weight, input, max_norm, norm_type)
-    return lookup.embedding.call(weight, input, padding, scale_grad_by_freq)
+    return lookup.embedding.call(weight, input, padding, scale_grad_by_freq, sparse)
 
 
 def _check_bags(
@@ -100,13 +99,12 @@ def embedding_bag(
     _check_bags(input, weight, offsets, mode, per_sample_weights)
     if mode == "max" and (scale_grad_by_freq or sparse):
         raise ValueError(f"{name}: mode 'max' takes neither scale_grad_by_freq nor sparse")
-    lookup.check_dense_gradient(name, sparse)
     if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
         raise RuntimeError(f"{name}: padding_idx {padding_idx} is not among {len(weight)} rows")
     if offsets is None:
         offsets = arange(len(input), device=input.device) * input.shape[1]
         input, include_last_offset = input.reshape(-1), False
-    rows = embedding(input, weight, None, max_norm, norm_type, scale_grad_by_freq)
+    rows = embedding(input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)
     rows = rows.to(dtypes.widened(weight.dtype))
     rows = rows if per_sample_weights is None else rows * per_sample_weights.reshape(len(rows), 1)
     is_padding = None if padding_idx is None else input == padding_idx % len(weight)

@@ -9,7 +9,6 @@ from rushlight.nn.functional import _embedding
 from rushlight.nn.modules._layer import Device, DType, shows
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
-from rushlight.ops.lookup import check_dense_gradient
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["Embedding", "EmbeddingBag"]
@@ -31,7 +30,6 @@ class _Table(Module):
         dtype: DType,
     ) -> None:
         name = self._get_name()
-        check_dense_gradient(name, sparse)
         if padding_idx is not None:
             padding_idx = _embedding._padding_row(name, padding_idx, shape[0])
         self.num_embeddings, self.embedding_dim = shape

@@ -1,0 +1,129 @@
+"""The Sparse layer: an operator on a sparse tensor runs its rule, which calls dense ones.
+
+The layers that assume strides, for their formulas or their views, are stood in for.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from rushlight.dispatch import keys as layers
+from rushlight.dispatch.keys import SPARSE, DispatchKey, DispatchKeySet, Plan
+from rushlight.dispatch.operator import Operator, operators, redispatch, tensors_in
+from rushlight.dispatch.state import below_layers
+from rushlight.ops._declare import check_storable
+from rushlight.ops._sparse import is_sparse
+from rushlight.sparse._entries import PRIMITIVES, _sparse_tensor, assign_, is_recorded
+from rushlight.tensors.tensor import Tensor
+
+#: Takes the operator, and then its arguments.
+Rule = Callable[..., Any]
+_Rule = TypeVar("_Rule", bound=Rule)
+#: By the operator's name, for all its overloads. An in-place form needs none of its own.
+RULES: dict[str, Rule] = {}
+
+
+def rule(names: str) -> Callable[[_Rule], _Rule]:
+    def register(function: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(names.split(), function))
+        return function
+
+    return register
+
+
+@rule("narrow stack movedim")
+def _through_parts(op: Operator, *args: Any) -> Any:
+    return op.parts(args)(*args)
+
+
+def unsupported(op: Operator, *args: Any, case: str = "") -> NotImplementedError:
+    layouts = " and ".join(str(x.layout) for x in tensors_in(args) if is_sparse(x))
+    return NotImplementedError(
+        f"{op.name}: {case or 'the operator'} is not supported for {layouts}; call to_dense() first"
+    )
+
+
+def overwrite(target: Tensor, result: Tensor) -> Tensor:
+    """Make a sparse tensor equal to a new one of its shape, dtype, device and layout."""
+    if result._storage.pattern is target._storage.pattern and not is_recorded(target, result):
+        target._values().copy_(result._values())  # where whatever shares them sees it
+        return target
+    return assign_.call(target, result)
+
+
+def in_place(op: Operator, self: Tensor, *rest: Any) -> Tensor:
+    functional = op.functional or operators[op.qualified_name.removesuffix("_")]
+    # What the functional form saves for its backward must outlive the write.
+    source = self.clone() if is_recorded(self, *rest) else self
+    result = functional.apply((source, *[source if x is self else x for x in rest]))
+    check_storable(op.name, result._impl, self._impl)
+    if is_sparse(result) != is_sparse(self):
+        raise RuntimeError(
+            f"{op.name}: a result of layout {result.layout} cannot be stored in place in a tensor "
+            f"of layout {self.layout}"
+        )
+    return overwrite(self, result.to(self.dtype)) if is_sparse(self) else self.copy_(result)
+
+
+def _parts(op: Operator, args: tuple[Any, ...]) -> Plan:
+    found = RULES.get(op.name) if op.namespace == "aten" else None
+    if found is None and op.schema.written == (0,) and op.name.removesuffix("_") in RULES:
+        found = in_place
+    if found is None:
+        raise unsupported(op, *args)
+    return functools.partial(found, op)
+
+
+def _is_custom(op: Operator) -> bool:
+    """A library's operator has Python for its kernels and formulas, which may take any layout."""
+    return op.namespace not in ("aten", "prims")
+
+
+@SPARSE.handler
+def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+    if _is_custom(op):
+        return redispatch(op, keys, args)
+    return below_layers(PRIMITIVES.get(op) or _parts(op, args))
+
+
+def _differentiating(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+    if op in PRIMITIVES or _is_custom(op):
+        return layers.AUTOGRAD.planner(op, keys, args)
+    parts = _parts(op, args)
+    if op.schema.written:
+        return parts
+    below = redispatch(op, keys, args)
+    return lambda *args: (parts if is_recorded(*tensors_in(args)) else below)(*args)
+
+
+def _counting(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
+    """A sparse tensor is no region of a base, though it may share its values and their version."""
+    return (layers.AD_INPLACE_OR_VIEW.planner if op.schema.written else redispatch)(op, keys, args)
+
+
+def _transforming(
+    key: DispatchKey, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]
+) -> Plan:
+    """A transform sees the dense parts. Its wrappers have strides, so none can hold a result."""
+    if op is _sparse_tensor or op is assign_:
+        raise NotImplementedError(
+            "inside vmap, grad or functionalize, a sparse tensor can only be a constant; make it "
+            "outside, or use ordinary autograd"
+        )
+    if op in PRIMITIVES or _is_custom(op):
+        return key.planner(op, keys, args)
+    if layers.AUTOCAST in keys:  # cast for this operator, and not for its parts
+        return layers.AUTOCAST.planner(op, keys - {layers.AUTOCAST} | {key}, args)
+    return _parts(op, args)
+
+
+SPARSE.stand_ins.update(
+    {
+        layers.AUTOGRAD: _differentiating,
+        layers.AD_INPLACE_OR_VIEW: _counting,
+        layers.BATCHED: functools.partial(_transforming, layers.BATCHED),
+        layers.FUNCTIONALIZE: functools.partial(_transforming, layers.FUNCTIONALIZE),
+    }
+)
