@@ -141,6 +141,7 @@ if _typing.TYPE_CHECKING:
     from rushlight.compiler import compile
     from rushlight.compiler._explain import explain
     from rushlight.func import vmap
+    from rushlight.linalg._low_rank import pca_lowrank, svd_lowrank
     from rushlight.serialization import load, save
     from rushlight.sparse._creation import (
         sparse_compressed_tensor,
@@ -182,10 +183,10 @@ _LENDERS = {
         "is_autocast_cache_enabled is_autocast_cpu_enabled is_autocast_enabled "
         "set_autocast_cache_enabled set_autocast_dtype set_autocast_enabled"
     ),
-    "compat._names": "svd_lowrank",
     "compiler": "compile",
     "compiler._explain": "explain",
     "func": "vmap",
+    "linalg._low_rank": "pca_lowrank svd_lowrank",
     "serialization": "load save",
     "sparse._creation": (
         "sparse_compressed_tensor sparse_coo_tensor sparse_csc_tensor sparse_csr_tensor"

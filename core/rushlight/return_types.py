@@ -13,16 +13,36 @@ __all__ = [
     "cummax",
     "cummin",
     "frexp",
+    "geqrf",
     "histogram",
     "histogramdd",
     "kthvalue",
+    "linalg_cholesky_ex",
+    "linalg_eig",
+    "linalg_eigh",
+    "linalg_inv_ex",
+    "linalg_ldl_factor",
+    "linalg_ldl_factor_ex",
+    "linalg_lstsq",
+    "linalg_lu",
+    "linalg_lu_factor",
+    "linalg_lu_factor_ex",
+    "linalg_qr",
+    "linalg_slogdet",
+    "linalg_solve_ex",
+    "linalg_svd",
+    "lu_unpack",
     "max",
     "median",
     "min",
     "mode",
     "nanmedian",
+    "qr",
+    "slogdet",
     "sort",
+    "svd",
     "topk",
+    "triangular_solve",
 ]
 
 
@@ -97,3 +117,111 @@ class sort(_ValuesAndIndices): ...
 
 
 class topk(_ValuesAndIndices): ...
+
+
+class geqrf(_Named):
+    a: Tensor
+    tau: Tensor
+
+
+class lu_unpack(_Named):
+    P: Tensor
+    L: Tensor
+    U: Tensor
+
+
+class qr(_Named):
+    Q: Tensor
+    R: Tensor
+
+
+class slogdet(_Named):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class svd(_Named):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
+class triangular_solve(_Named):
+    solution: Tensor
+    cloned_coefficient: Tensor
+
+
+class linalg_cholesky_ex(_Named):
+    L: Tensor
+    info: Tensor
+
+
+class linalg_eig(_Named):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class linalg_eigh(_Named):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+class linalg_inv_ex(_Named):
+    inverse: Tensor
+    info: Tensor
+
+
+class linalg_ldl_factor(_Named):
+    LD: Tensor
+    pivots: Tensor
+
+
+class linalg_ldl_factor_ex(_Named):
+    LD: Tensor
+    pivots: Tensor
+    info: Tensor
+
+
+class linalg_lstsq(_Named):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+class linalg_lu(_Named):
+    P: Tensor
+    L: Tensor
+    U: Tensor
+
+
+class linalg_lu_factor(_Named):
+    LU: Tensor
+    pivots: Tensor
+
+
+class linalg_lu_factor_ex(_Named):
+    LU: Tensor
+    pivots: Tensor
+    info: Tensor
+
+
+class linalg_qr(_Named):
+    Q: Tensor
+    R: Tensor
+
+
+class linalg_slogdet(_Named):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+class linalg_solve_ex(_Named):
+    result: Tensor
+    info: Tensor
+
+
+class linalg_svd(_Named):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-DEPENDENCIES = ("numpy", "pluggy", "ml_dtypes", "llvmlite", "scipy", "tqdm")
+DEPENDENCIES = ("numpy", "pluggy", "ml_dtypes", "llvmlite", "scipy", "threadpoolctl", "tqdm")
 
 
 def pip(command, *arguments):

@@ -267,6 +267,18 @@ def test_the_cpu_fallback_passes_and_is_reported(plant, report):
     assert "CPU fallback, not on planted: prims.exp, prims.scatter_" in printed
 
 
+def test_omitted_library_operators_are_reported_and_fail_nothing(plant, report):
+    printed = report(plant(), ["det", "prims.svd", "prims.lu_solve"], FLOAT32, status=0)
+    assert re.search(r"omits these library operators.*prims.lu, prims.svd\n", printed, re.DOTALL)
+    with pytest.raises(NotImplementedError, match=r"prims\.lu: the planted .*cpu_fallback"):
+        rushlight.eye(2, device="planted").det()
+
+
+def test_the_cpu_fallback_runs_library_operators(plant, report):
+    printed = report(plant(fallback=True), ["det", "prims.svd"], FLOAT32, status=0)
+    assert "CPU fallback, not on planted: prims.lu, prims.svd" in printed
+
+
 def test_a_device_without_data_is_said_to_be_one(report):
     assert "holds no data" in report("meta", ["add"], status=0)
 

@@ -8,6 +8,7 @@ from rushlight_cpu_llvm import (
     convolution,
     fourier,
     kernels,
+    linalg,
     ordering,
     recurrence,
     sparse,
@@ -40,3 +41,5 @@ def rushlight_register(registry: plugin.Registry) -> None:
     registry.kernel("prims.argsort", ordering.argsort)
     registry.planner("aten._leading", ordering.plan_leading)
     registry.kernel("aten._first_true", ordering.first_true)
+    for name, kernel in linalg.KERNELS.items():
+        registry.kernel(f"prims.{name}", kernel)

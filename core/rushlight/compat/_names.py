@@ -16,7 +16,6 @@ from rushlight.compiler._module import OptimizedModule
 from rushlight.tensors.tensor import Tensor
 
 _DISTRIBUTED = "only data-parallel training is supported"
-_FACTORIZATIONS = "there are no matrix factorizations"
 _GRAPHS = "it is a part of PyTorch's own tracers"
 _HOOKS = "there are no communication hooks"
 _ONNX = "there is no ONNX export"
@@ -120,7 +119,6 @@ MODULES: dict[str, dict[str, Any]] = {
     "distributed.tensor": {**_PLACEMENTS, **_MESH, **_distributed("DTensor distribute_tensor")},
     "distributed.tensor._utils": _distributed("compute_local_shape_and_global_offset"),
     "distributed.tensor.placement_types": _PLACEMENTS,
-    "distributions.wishart": _refused(_FACTORIZATIONS, "Wishart"),
     "mps": device_members("mps"),
     "nn.attention.flex_attention": {
         **_refused(_FLEX, "AuxRequest BlockMask create_block_mask flex_attention"),
@@ -137,17 +135,10 @@ MODULES: dict[str, dict[str, Any]] = {
     "xpu": device_members("xpu"),
 }
 
-#: Libraries import this from the top level.
-svd_lowrank = _refused(_FACTORIZATIONS, "svd_lowrank")["svd_lowrank"]
-
 _ABSENT = {
-    _FACTORIZATIONS: (
-        "cholesky cholesky_ex cholesky_inverse cholesky_solve det eig eigh eigvals eigvalsh inv "
-        "inverse logdet lstsq lu lu_factor lu_solve matrix_exp matrix_rank pca_lowrank pinv "
-        "pinverse qr slogdet solve svd svdvals"
-    ),
+    "it is in linalg, where symeig is called eigh": "eig lstsq matrix_rank solve symeig",
     _QUANTIZED: "qint8 qint32 quantization quantize_per_channel quantize_per_tensor quint8",
     "there are no block-sparse tensors": "sparse_bsc_tensor sparse_bsr_tensor",
 }
-#: Why a name of the top level or of ``linalg`` is not there, for its ``AttributeError`` to say.
+#: Why a name of the top level is not there, for its ``AttributeError`` to say.
 REASONS = {name: reason for reason, names in _ABSENT.items() for name in names.split()}

@@ -66,6 +66,13 @@ _TABLE: list[tuple[Rule | None, Rule | None, str]] = [
     (None, WIDEST, "addcdiv addcmul atan2 bilinear cross dot vdot index_put scatter_add"),
     (FLOAT32, WIDEST, "grid_sampler"),
     (LOWER, WIDEST, "tensordot inner"),
+    (LOWER, LOWER, "linalg_vecdot linalg_multi_dot"),
+    (FLOAT32, None, "cholesky cholesky_inverse cholesky_solve inverse pinverse lu lu_solve svd qr"),
+    (FLOAT32, None, "geqrf orgqr ormqr triangular_solve linalg_cholesky linalg_cholesky_ex"),
+    (FLOAT32, None, "linalg_solve linalg_inv linalg_inv_ex linalg_tensorinv linalg_tensorsolve"),
+    (FLOAT32, None, "linalg_svd linalg_svdvals linalg_eig linalg_eigvals linalg_eigh linalg_qr"),
+    (FLOAT32, None, "linalg_eigvalsh linalg_householder_product linalg_lstsq linalg_cond"),
+    (FLOAT32, None, "linalg_matrix_rank"),
     (FLOAT32, BANNED, "binary_cross_entropy"),
 ]
 _RULES = {name: (cpu, other) for cpu, other, names in _TABLE for name in names.split()}
@@ -211,7 +218,9 @@ def applied_to(function: _Function) -> _Function:
     is_listed = name in _RULES or name in _VARIANTS
     if not is_listed or not (function.__module__ or "").startswith("rushlight."):
         return function
-    if any(op.name == name for op in list(operators.values())):  # the key sees to it
+    if any(
+        (op.namespace, op.name) == ("aten", name) for op in list(operators.values())
+    ):  # the key sees to it
         return function
 
     @functools.wraps(function)

@@ -57,7 +57,7 @@ class Backend(DeviceType):
             self.kernels.get(op.qualified_name),
             self.decompositions.get(op.qualified_name),
         )
-        if (op.complex or planner or parts) and complex_dtype_in(args):
+        if (op.complex or planner or parts) and not op.is_library and complex_dtype_in(args):
             if op.complex:
                 yield "the rule for complex numbers", _decompose_complex
             if op.decomposition or op.generic:  # a device gets them only if the core has no way

@@ -33,7 +33,7 @@ _WRITTEN_OUT_METHODS = words(
     "fill_diagonal_ float half index_put index_put_ int long new new_tensor nonzero norm "
     "pin_memory polygamma requires_grad_ resize_ resize_as_ scatter scatter_ set_ short split "
     "squeeze_ swapaxes_ swapdims_ t_ to transpose_ type type_as unique unique_consecutive "
-    "unsqueeze_ view where"
+    "unsqueeze_ view where lu"
 )
 #: The methods that ask about a tensor's description.
 QUERIES = words("size dim numel stride storage_offset is_contiguous is_floating_point")
@@ -45,14 +45,14 @@ _WRITTEN_OUT_FUNCTIONS = words(
     "block_diag broadcast_tensors cartesian_prod cdist detach_ dropout_ einsum "
     "feature_alpha_dropout_ feature_dropout_ gradient histogramdd index_put index_put_ meshgrid "
     "nonzero norm resize_as_ scatter split tensor tensordot unique unique_consecutive "
-    "unravel_index"
+    "unravel_index chain_matmul lu pca_lowrank svd_lowrank"
 )
 _PATHS = {
     *_WRITTEN_OUT_FUNCTIONS,
     *(name for name in _declare.functions if name[0] != "_"),
     *(f"nn.functional.{x}" for x, y in vars(functional).items() if inspect.isfunction(y)),
     *(f"fft.{name}" for name in fft.__all__),
-    *(f"linalg.{name}" for name in linalg.__all__),
+    *(f"linalg.{name}" for name in linalg.__all__ if name.islower()),
     *(f"special.{name}" for name in special.__all__),
 }
 _PYTHON = {

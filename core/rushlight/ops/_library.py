@@ -20,24 +20,30 @@ from rushlight.tensors.impl import TensorImpl
 def library_operator(
     schema: str,
     *,
-    derivative: Derivative = CONSTANT,
+    derivative: Derivative | None = CONSTANT,
     decomposition: Callable[..., Any] | None = None,
     on_empty: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Operator]:
     """Declare ``prims.<name>`` from its shape rule, which gives a ``TensorImpl`` for each result.
 
     No kernel sees an empty operand: the results are then zeros, or what ``on_empty`` makes of the
-    arguments. A device without a kernel runs the ``decomposition``, if there is one.
+    arguments. A device without a kernel runs the ``decomposition``, if there is one; and so does
+    autograd, if the ``derivative`` is None.
     """
 
     def decorate(rule: Callable[..., Any]) -> Operator:
         op = Operator(f"prims::{schema}", rule.__doc__)
         op.shape_rule, op.derivative, op.decomposition = rule, derivative, decomposition
         op.is_library, op.on_empty = True, on_empty or functools.partial(_zeros, rule)
-        op.batching = functools.partial(_batch, op)
-        return op
+        return over_leading_dims(op)
 
     return decorate
+
+
+def over_leading_dims(op: Operator) -> Operator:
+    """Give the batching rule of a library operator to any whose leading dimensions are alike."""
+    op.batching = functools.partial(_batch, op)
+    return op
 
 
 def _zeros(rule: Callable[..., Any], *args: Any) -> Any:

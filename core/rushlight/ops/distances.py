@@ -11,6 +11,7 @@ from rushlight.ops._families import reduction
 from rushlight.ops._forms import write_out
 from rushlight.ops._promotion import FLOATING
 from rushlight.ops.arithmetic import where
+from rushlight.ops.linear_algebra import nuclear_norm
 from rushlight.ops.reductions import norm_kind, norm_of, norm_slope, vector_norm
 from rushlight.tensors import dtypes, strides
 from rushlight.tensors.strides import Shape
@@ -25,6 +26,15 @@ _USES_PRODUCTS = {
 }
 
 
+def converted_for_norm(input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    if dtype is not None:
+        is_alike = input.dtype._is_inexact and input.dtype._category is dtype._category
+        if not is_alike or dtypes.promote_types(input.dtype, dtype) is not dtype:
+            raise RuntimeError(f"norm: cannot take the norm of {input.dtype} in {dtype}")
+        input = input.to(dtype)
+    return input
+
+
 @function
 @method
 @autocast.applied_to
@@ -36,19 +46,18 @@ def norm(
     out: Tensor | None = None,
     dtype: dtypes.dtype | None = None,
 ) -> Tensor:
-    """The ``p``-norm of the elements over ``dim``, or of all. "fro" and None stand for 2."""
+    """The ``p``-norm of the elements over ``dim``, or of all. "fro" and None stand for 2.
+
+    "nuc" is the sum of the singular values.
+    """
     if out is not None:
         return write_out("norm", out, norm, input, p, dim, keepdim, dtype=dtype)
     dims = tuple(dim) if isinstance(dim, Sequence) else dim
     if p == "nuc":
-        raise NotImplementedError("norm: the nuclear norm needs a singular value decomposition")
+        return nuclear_norm(converted_for_norm(input, dtype), dims, keepdim)
     if isinstance(p, str) and (p != "fro" or (isinstance(dims, tuple) and len(dims) > 2)):
         raise RuntimeError(f"norm: there is no {p!r} norm over dim={dim}")
-    if dtype is not None:
-        is_alike = input.dtype._is_inexact and input.dtype._category is dtype._category
-        if not is_alike or dtypes.promote_types(input.dtype, dtype) is not dtype:
-            raise RuntimeError(f"norm: cannot take the norm of {input.dtype} in {dtype}")
-        input = input.to(dtype)
+    input = converted_for_norm(input, dtype)
     return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dims, keepdim)
 
 

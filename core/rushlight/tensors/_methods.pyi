@@ -21,6 +21,7 @@ import rushlight.ops.factories as _rushlight_ops_factories
 import rushlight.ops.filling as _rushlight_ops_filling
 import rushlight.ops.gamma as _rushlight_ops_gamma
 import rushlight.ops.legacy as _rushlight_ops_legacy
+import rushlight.ops.linear_algebra as _rushlight_ops_linear_algebra
 import rushlight.ops.locating as _rushlight_ops_locating
 import rushlight.ops.pinning as _rushlight_ops_pinning
 import rushlight.ops.predicates as _rushlight_ops_predicates
@@ -279,6 +280,12 @@ class Methods:
         'The in-place form of ``ceil``.'
     def cfloat(self, *args: Any, **kwargs: Any) -> Tensor: ...
     def char(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def cholesky(self, upper: _bool = False) -> Tensor:
+        '``linalg.cholesky``.'
+    def cholesky_inverse(self, upper: _bool = False) -> Tensor:
+        'The inverse of the matrix that has this Cholesky factor.'
+    def cholesky_solve(self, input2: Tensor, upper: _bool = False) -> Tensor:
+        '``X`` such that ``A @ X = self``, where ``input2`` is the Cholesky factor of ``A``.'
     def chunk(self, chunks: SupportsIndex, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
         'At most ``chunks`` parts of a dimension, all of one size save perhaps the last.'
     def clamp(self, min: Tensor | _complex | None = None, max: Tensor | _complex | None = None) -> Tensor:
@@ -355,6 +362,8 @@ class Methods:
     def deg2rad_(self) -> Tensor:
         'The in-place form of ``deg2rad``.'
     dense_dim = _rushlight_ops_sparsity.dense_dim
+    def det(self) -> Tensor:
+        '``linalg.det``.'
     def detach(self) -> Tensor:
         'The same memory, cut off from the graph. Autograd still notices writes to it.'
     detach_ = _rushlight_autograd__methods.detach_
@@ -507,6 +516,8 @@ class Methods:
         'The in-place form of ``ge``.'
     def geometric_(self, p: _float | Tensor, *, generator: Generator | None = None) -> Tensor:
         'Fill with the numbers of trials up to the first success, which has probability ``p``.'
+    def geqrf(self) -> _results.geqrf:
+        'QR as LAPACK packs it: ``R`` above the vectors of the reflections, and their scales.'
     def ger(self, vec2: Tensor) -> Tensor:
         'The matrix of the products of each element of one vector with each of the other.'
     get_device = _rushlight_ops_predicates.get_device
@@ -584,6 +595,8 @@ class Methods:
     def inner(self, other: Tensor) -> Tensor:
         'The dot product of each row of ``self`` with each of ``other``. A 0-dim tensor scales.'
     def int(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def inverse(self) -> Tensor:
+        '``linalg.inv``.'
     is_coalesced = _rushlight_ops_sparsity.is_coalesced
     is_conj = _rushlight_ops_predicates.is_conj
     is_cuda: _bool
@@ -677,6 +690,8 @@ class Methods:
         '``log2(2 ** self + 2 ** other)``, without overflow.'
     def logcumsumexp(self, dim: SupportsIndex) -> Tensor:
         '``log(cumsum(exp(self)))`` along ``dim``, without overflow.'
+    def logdet(self) -> Tensor:
+        'The logarithm of the determinant; NaN if that is real and negative.'
     def logical_and(self, other: Tensor) -> Tensor:
         'Whether both are non-zero.'
     def logical_and_(self, other: Tensor) -> Tensor:
@@ -704,6 +719,9 @@ class Methods:
         '``self < other``.'
     def lt_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``lt``.'
+    lu = _rushlight_ops_linear_algebra.lu
+    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+        '``linalg.lu_solve``, with the right-hand side first.'
     mH: Tensor
     map_ = _rushlight_ops_filling.map_
     def masked_fill(self, mask: Tensor, value: Tensor | _complex) -> Tensor:
@@ -718,6 +736,10 @@ class Methods:
         'A vector of the elements where the bool mask holds.'
     def matmul(self, other: Tensor) -> Tensor:
         'The matrix product, with batches broadcast. A vector counts as a row or a column.'
+    def matrix_exp(self) -> Tensor:
+        '``linalg.matrix_exp``.'
+    def matrix_power(self, n: SupportsIndex) -> Tensor:
+        '``linalg.matrix_power``.'
     @overload
     def max(self) -> Tensor:
         'The greatest element.'
@@ -848,6 +870,10 @@ class Methods:
         '``self != other``.'
     def not_equal_(self, other: Tensor | _complex) -> Tensor:
         'The in-place form of ``ne``.'
+    def orgqr(self, input2: Tensor) -> Tensor:
+        '``linalg.householder_product``.'
+    def ormqr(self, input2: Tensor, input3: Tensor, left: _bool = True, transpose: _bool = False) -> Tensor:
+        "``input3`` multiplied by the ``Q``, or the ``Q.mH``, that ``geqrf``'s results stand for."
     def outer(self, vec2: Tensor) -> Tensor:
         'The matrix of the products of each element of one vector with each of the other.'
     output_nr: _int
@@ -858,6 +884,8 @@ class Methods:
     def permute(self, *dims: SupportsIndex) -> Tensor:
         'The dimensions in the given order.'
     pin_memory = _rushlight_ops_pinning.pin_memory
+    def pinverse(self, rcond: _float | Tensor = ...) -> Tensor:
+        '``linalg.pinv``.'
     polygamma = _rushlight_ops_gamma._polygamma_method
     def polygamma_(self, n: SupportsIndex) -> Tensor:
         'The in-place form of ``polygamma``.'
@@ -875,6 +903,8 @@ class Methods:
         '``put_`` into a copy.'
     def put_(self, index: Tensor, source: Tensor, accumulate: _bool = False) -> Tensor:
         "Write, or add, ``source``'s elements at places that count through the flattened tensor."
+    def qr(self, some: _bool = True) -> _results.qr:
+        '``linalg.qr``: reduced if ``some``, and else complete.'
     def quantile(self, q: Tensor | _complex, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear') -> Tensor:
         'The values below which the fractions ``q`` of those along ``dim``, or of all, lie. Any NaN makes them NaN.'
     def rad2deg(self) -> Tensor:
@@ -1009,6 +1039,8 @@ class Methods:
         'The in-place form of ``sinh``.'
     def slice_scatter(self, src: Tensor, dim: SupportsIndex = 0, start: SupportsIndex | None = None, end: SupportsIndex | None = None, step: SupportsIndex = 1) -> Tensor:
         'A copy, with ``src`` in place of the part that ``slice`` shows.'
+    def slogdet(self) -> _results.slogdet:
+        '``linalg.slogdet``.'
     def softmax(self, dim: SupportsIndex, dtype: _dtype | type | None = None) -> Tensor:
         '``exp(self)``, scaled to sum to 1 along ``dim``.'
     def sort(self, dim: SupportsIndex = -1, descending: _bool = False, *, stable: _bool | None = None) -> _results.sort:
@@ -1060,6 +1092,8 @@ class Methods:
     @overload
     def sum_to_size(self, *size: SupportsIndex) -> Tensor:
         'Undo broadcasting: sum the dimensions that a tensor of this size would be expanded in.'
+    def svd(self, some: _bool = True, compute_uv: _bool = True) -> _results.svd:
+        '``linalg.svd``, with ``V`` in place of ``Vh``. Without ``compute_uv``, the bases are zero.'
     def swapaxes(self, axis0: SupportsIndex, axis1: SupportsIndex) -> Tensor:
         "NumPy's name for ``transpose``."
     def swapaxes_(self, *args: Any, **kwargs: Any) -> Tensor: ...
@@ -1109,6 +1143,8 @@ class Methods:
     def transpose(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor:
         'Swap two dimensions.'
     def transpose_(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def triangular_solve(self, A: Tensor, upper: _bool = True, transpose: _bool = False, unitriangular: _bool = False) -> _results.triangular_solve:
+        '``linalg.solve_triangular``, with the right-hand side first; and a copy of ``A``.'
     def tril(self, diagonal: SupportsIndex = 0) -> Tensor:
         'Zero what lies above the given diagonal of the last two dimensions.'
     def tril_(self, diagonal: SupportsIndex = 0) -> Tensor:
