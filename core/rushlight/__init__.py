@@ -66,12 +66,23 @@ from rushlight.tensors.dtypes import (
     int32,
     int64,
     promote_types,
+    qint8,
+    qint32,
+    quint8,
     uint8,
     uint16,
     uint32,
     uint64,
 )
 from rushlight.tensors.dtypes import bool_ as bool
+from rushlight.tensors.quantizers import (
+    per_channel_affine,
+    per_channel_affine_float_qparams,
+    per_channel_symmetric,
+    per_tensor_affine,
+    per_tensor_symmetric,
+    qscheme,
+)
 from rushlight.tensors.runtime import OutOfMemoryError
 from rushlight.tensors.storage import UntypedStorage
 from rushlight.tensors.strides import (
@@ -102,6 +113,7 @@ if _typing.TYPE_CHECKING:
     from rushlight import (
         accelerator,
         amp,
+        ao,
         backends,
         compiler,
         cpu,
@@ -122,6 +134,7 @@ if _typing.TYPE_CHECKING:
         overrides,
         plugin,
         profiler,
+        quantization,
         serialization,
         signal,
         sparse,
@@ -152,6 +165,7 @@ if _typing.TYPE_CHECKING:
 
 # Loaded on first use: submodules, and names that live in one.
 _SUBMODULES = (
+    *("ao", "quantization"),
     *("_C", "_utils", "accelerator", "amp", "backends", "compiler", "cpu", "cuda", "distributions"),
     *("func", "hub", "jit", "library", "linalg", "multiprocessing", "nn", "optim", "overrides"),
     *("plugin", "serialization", "special", "storage", "testing", "torch_version", "types"),
@@ -183,6 +197,7 @@ _LENDERS = {
         "is_autocast_cache_enabled is_autocast_cpu_enabled is_autocast_enabled "
         "set_autocast_cache_enabled set_autocast_dtype set_autocast_enabled"
     ),
+    "ao.nn.quantized.modules.linear": "ScriptObject",
     "compiler": "compile",
     "compiler._explain": "explain",
     "func": "vmap",
@@ -193,7 +208,8 @@ _LENDERS = {
     ),
     "storage": (
         "BFloat16Storage BoolStorage ByteStorage CharStorage DoubleStorage FloatStorage "
-        "HalfStorage IntStorage LongStorage ShortStorage Storage TypedStorage is_storage"
+        "HalfStorage IntStorage LongStorage ShortStorage Storage TypedStorage is_storage "
+        "QInt8Storage QInt32Storage QUInt8Storage"
     ),
     "utils.dlpack": "to_dlpack",
 }

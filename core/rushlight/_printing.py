@@ -102,7 +102,7 @@ def _attributes(tensor: Tensor, options: _Options) -> list[str]:
     if is_sparse(tensor):
         shows_size = True
         implied_dtypes += [dtypes.int64, dtypes.bool_]
-    elif tensor.is_meta:
+    elif tensor.is_meta or tensor.is_quantized:
         shows_size = True
     elif not tensor.numel():
         shows_size = tensor.ndim != 1
@@ -118,6 +118,10 @@ def _attributes(tensor: Tensor, options: _Options) -> list[str]:
         attributes.append(f"dtype={tensor.dtype}")
     if is_sparse(tensor):
         attributes.append(f"layout={tensor.layout}")
+    if tensor.is_quantized:
+        quantizer = tensor._storage.quantizer
+        attributes.append(f"quantization_scheme={quantizer.scheme}")
+        attributes += [f"{k}={v}" for k, v in quantizer._asdict().items() if v is not None]
     if tensor.grad_fn is not None:
         attributes.append(f"grad_fn=<{tensor.grad_fn.name()}>")
     elif tensor.requires_grad:
@@ -155,6 +159,9 @@ def _contents(tensor: Tensor, indent: int, options: _Options) -> str:
         return "..."
     if not tensor.numel():
         return "[]"
+    if tensor.is_quantized:
+        with state.using(state.DEFAULT):
+            tensor = tensor.data.dequantize()
     edge, is_large = options.edgeitems, tensor.numel() > options.threshold
     if is_large and tensor.ndim and not edge:
         return "[...]"

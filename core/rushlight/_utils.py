@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rushlight.nn.parameter import Parameter
+from rushlight.ops import quantization
 from rushlight.ops._sparse import package
 from rushlight.ops.creation import empty_strided
 from rushlight.ops.storages import over
 from rushlight.ops.subclasses import _make_wrapper_subclass
 from rushlight.storage import TypedStorage
-from rushlight.tensors import devices, dtypes, strides
+from rushlight.tensors import devices, dtypes, quantizers, strides
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
@@ -120,6 +121,27 @@ def _rebuild_sparse_tensor(layout: strides.layout, data: tuple[Any, ...]) -> Ten
     tensor: Tensor = package()._exchange.unpacked(layout, data)
     _unchecked.get([]).append(tensor._storage.pattern)  # else its first use checks it
     return tensor
+
+
+def _rebuild_qtensor(
+    storage: TypedStorage,
+    storage_offset: int,
+    size: Shape,
+    stride: Shape,
+    quantizer_params: tuple[Any, ...],
+    requires_grad: bool,
+    backward_hooks: Any,
+) -> Tensor:
+    dtype, (scheme, *described) = getattr(storage, "dtype", None), quantizer_params
+    if dtype not in dtypes.QUANTIZED:
+        raise RuntimeError(f"a saved quantized tensor has a storage of {dtype}")
+    plain = dtypes.QUANTIZED[dtype]
+    integers = _rebuild_tensor_v3(storage, storage_offset, size, stride, requires_grad, None, plain)
+    is_per_tensor = scheme is quantizers.per_tensor_affine
+    if tuple(map(type, described)) != ((float, int) if is_per_tensor else (Tensor, Tensor, int)):
+        raise RuntimeError("a saved quantized tensor's scales, zero points or axis are malformed")
+    quantizer = quantization.checked("load", integers, dtype, quantizers.Quantizer(*described))
+    return quantization.wrap(integers, dtype, quantizer)
 
 
 def _rebuild_meta_tensor_no_storage(

@@ -49,7 +49,7 @@ class TypedStorage:
             self._untyped_storage = wrap_storage
 
     def _elements(self) -> Tensor:
-        return over(self._untyped_storage, self.dtype)
+        return over(self._untyped_storage, dtypes.QUANTIZED.get(self.dtype, self.dtype))
 
     def _like(self, storage: UntypedStorage) -> TypedStorage:
         if storage is self._untyped_storage:
@@ -175,6 +175,9 @@ HalfStorage = _storage_type("Half", dtypes.float16)
 BFloat16Storage = _storage_type("BFloat16", dtypes.bfloat16)
 FloatStorage = Storage = _storage_type("Float", dtypes.float32)
 DoubleStorage = _storage_type("Double", dtypes.float64)
+QInt8Storage = _storage_type("QInt8", dtypes.qint8)
+QUInt8Storage = _storage_type("QUInt8", dtypes.quint8)
+QInt32Storage = _storage_type("QInt32", dtypes.qint32)
 ComplexFloatStorage = _storage_type("ComplexFloat", dtypes.complex64)
 ComplexDoubleStorage = _storage_type("ComplexDouble", dtypes.complex128)
 

@@ -26,6 +26,7 @@ NOT_FAMILIES = (
     "rushlight.ops.legacy",
     "rushlight.ops.predicates",
     "rushlight.ops.pinning",
+    "rushlight.ops.quantization",
     "rushlight.ops.storages",
     "rushlight.ops.sparsity",  # a row holds only strided tensors; tests/sparse tries both devices
 )

@@ -7,6 +7,7 @@ from rushlight_cpu_llvm import (
     attention,
     convolution,
     fourier,
+    int8,
     kernels,
     linalg,
     ordering,
@@ -30,6 +31,7 @@ def rushlight_register(registry: plugin.Registry) -> None:
     for name in ("prims.matmul", "aten.mm", "aten.bmm", "aten._matrix_product"):
         registry.planner(name, kernels.plan_matmul)
     registry.planner("aten.linear", kernels.plan_linear)
+    registry.planner("aten.int8_linear", int8.plan_linear)
     registry.planner("aten._attention", attention.plan_forward)
     registry.planner("aten._attention_backward", attention.plan_backward)
     for name, planner in (convolution.PLANNERS | fourier.PLANNERS).items():

@@ -21,7 +21,7 @@ from rushlight.autograd._node import (
     untracked,
 )
 from rushlight.autograd._views import edge_of
-from rushlight.dispatch.keys import PYTHON, SPARSE
+from rushlight.dispatch.keys import PYTHON, QUANTIZED, SPARSE
 from rushlight.tensors.tensor import Tensor, method, settle
 
 
@@ -119,7 +119,7 @@ def _set_data(self: Tensor, source: Tensor) -> None:
     settle(self)
     edge, old, impl = edge_of(self), self._impl, untracked(source._impl)
     is_same_wrapper = PYTHON in impl.keys and type(source) is type(self)
-    is_alike = is_same_wrapper or SPARSE in impl.keys & old.keys
+    is_alike = is_same_wrapper or SPARSE in impl.keys & old.keys or QUANTIZED in impl.keys
     storage = source._storage if is_alike else source.untyped_storage()
     if edge is not None and not impl.dtype._is_inexact:
         raise RuntimeError(f"the data of a tensor that requires grad cannot be {impl.dtype}")

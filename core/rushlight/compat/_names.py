@@ -19,7 +19,6 @@ _DISTRIBUTED = "only data-parallel training is supported"
 _GRAPHS = "it is a part of PyTorch's own tracers"
 _HOOKS = "there are no communication hooks"
 _ONNX = "there is no ONNX export"
-_QUANTIZED = "there are no quantized tensors"
 _FLEX = "use scaled_dot_product_attention"
 
 
@@ -69,6 +68,11 @@ _FSDP = _distributed(
 _MESH = _distributed("DeviceMesh init_device_mesh")
 #: The members of ``distributed`` itself that are refused.
 DISTRIBUTED = _MESH | _refused("mpiexec introduces the ranks", "FileStore Store TCPStore")
+#: Those of ``ao.quantization``.
+STATIC_QUANTIZATION = _refused(
+    "the only way to quantize a model is quantize_dynamic",
+    "DeQuantStub QConfig QuantStub convert fuse_modules get_default_qconfig prepare prepare_qat",
+)
 
 MODULES: dict[str, dict[str, Any]] = {
     "_custom_ops": _refused(_GRAPHS, "get_ctx"),
@@ -93,8 +97,6 @@ MODULES: dict[str, dict[str, Any]] = {
     "_library": {},
     "_library.simple_registry": _refused("use the functions of library", "SimpleLibraryRegistry"),
     "_subclasses": _refused(_GRAPHS, "FakeTensor FakeTensorMode"),
-    "ao": {},
-    "ao.quantization": _refused(_QUANTIZED, "DeQuantStub QuantStub quantize_dynamic"),
     "backends.mkl": _answering(False, "is_available"),
     "backends.mkldnn": _answering(False, "is_available"),
     "backends.mps": _answering(False, "is_available is_built is_macos_or_newer"),
@@ -137,7 +139,6 @@ MODULES: dict[str, dict[str, Any]] = {
 
 _ABSENT = {
     "it is in linalg, where symeig is called eigh": "eig lstsq matrix_rank solve symeig",
-    _QUANTIZED: "qint8 qint32 quantization quantize_per_channel quantize_per_tensor quint8",
     "there are no block-sparse tensors": "sparse_bsc_tensor sparse_bsr_tensor",
 }
 #: Why a name of the top level is not there, for its ``AttributeError`` to say.

@@ -55,6 +55,7 @@ DECOMPOSE = DispatchKey("Decompose", 47)  # while the compiler traces
 FUNCTIONALIZE = DispatchKey("Functionalize", 45)  # then too, and within func.functionalize
 PYTHON = DispatchKey("Python", 40)  # dispatch modes, and subclasses with __torch_dispatch__
 SPARSE = DispatchKey("Sparse", 35)  # on tensors of a sparse layout
+QUANTIZED = DispatchKey("Quantized", 34)  # on quantized tensors
 STAGE = DispatchKey("Stage", 30)  # while the compiler traces
 TRACE = DispatchKey("Trace", 20)
 BACKEND_SELECT = DispatchKey("BackendSelect", 10)

@@ -6,7 +6,7 @@ import threading
 from typing import Any, Self
 
 from rushlight.dispatch.backend import ANY_DEVICE
-from rushlight.dispatch.keys import ABOVE_DEVICES, PYTHON, SPARSE, DispatchKeySet, Plan
+from rushlight.dispatch.keys import ABOVE_DEVICES, PYTHON, QUANTIZED, SPARSE, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, tensors_in
 from rushlight.dispatch.overrides import by_precedence
 from rushlight.dispatch.state import local, using
@@ -95,7 +95,7 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     parts = op.decomposition if op.derivative is op.shape_rule is op.functional is None else None
     if op.schema.namespace == "prims" or not tensors_in(args) or has_library_kernel(op, args):
         parts = None
-    if SPARSE in keys:  # a decomposition assumes strides
+    if SPARSE in keys or QUANTIZED in keys:  # a decomposition assumes plain tensors
         parts = None
     sources = op.schema.written_results
 

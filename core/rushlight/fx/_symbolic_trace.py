@@ -137,7 +137,8 @@ class Tracer(TracerBase):
 
     def is_leaf_module(self, m: Module, module_qualified_name: str) -> bool:
         """Whether a call of ``m`` is one node. So it is for the layers of ``nn``."""
-        return type(m).__module__.startswith("rushlight.nn.") and not isinstance(m, Sequential)
+        is_ours = type(m).__module__.startswith(("rushlight.nn.", "rushlight.ao.nn."))
+        return is_ours and not isinstance(m, Sequential)
 
     def path_of_module(self, mod: Module) -> str:
         if id(mod) not in self._paths:

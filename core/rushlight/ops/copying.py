@@ -7,10 +7,12 @@ from typing import Any, cast
 
 from rushlight.autograd._node import attributes, detached
 from rushlight.dispatch.keys import PYTHON, SPARSE
+from rushlight.ops import quantization
 from rushlight.ops._sparse import package
 from rushlight.ops.storages import over
 from rushlight.ops.subclasses import _make_wrapper_subclass
 from rushlight.tensors import devices, dtypes
+from rushlight.tensors.quantizers import Quantizer
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor, method, settle
@@ -58,6 +60,18 @@ def _rebuild_wrapper_v1(
     )
 
 
+def _rebuild_quantized_v1(
+    kind: type[Tensor], integers: Tensor, dtype: dtypes.dtype, *described: Any
+) -> Tensor:
+    """The same for a quantized tensor."""
+    quantizer = quantization.checked("unpickle", integers, dtype, Quantizer(*described))
+    return Tensor._make_subclass(kind, quantization.wrap(integers, dtype, quantizer))
+
+
+def _quantized_parts(self: Tensor) -> tuple[Any, ...]:
+    return type(self), quantization.integers_of(self), self.dtype, *self._storage.quantizer
+
+
 def is_wrapper(tensor: Tensor) -> bool:
     return PYTHON in tensor._impl.keys and not isinstance(tensor._storage, Storage)
 
@@ -77,6 +91,8 @@ def __reduce_ex__(self: Tensor, protocol: int) -> Any:
         return *package()._exchange.reduced(self), state
     if is_wrapper(self):
         return _rebuild_wrapper_v1, _parts(self, self.device), state
+    if self.is_quantized:
+        return _rebuild_quantized_v1, _quantized_parts(self), state
     return _rebuild_v1, _parts(self, self.untyped_storage()), state
 
 
@@ -94,6 +110,8 @@ def _without_attributes(self: Tensor, memo: dict[Any, Any]) -> Tensor:
         return cast(Tensor, rebuild(*copy.deepcopy(args, memo)))
     if is_wrapper(self):
         return _rebuild_wrapper_v1(*_parts(self, self.device))
+    if self.is_quantized:
+        return _rebuild_quantized_v1(*copy.deepcopy(_quantized_parts(self), memo))
     storage = self.untyped_storage()
     if id(storage) not in memo:
         # Copied on its device, in the widest words that make up the whole of it.

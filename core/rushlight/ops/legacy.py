@@ -119,6 +119,9 @@ def _type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """A name such as "torch.FloatTensor"; or, given such a name, class or a dtype, a conversion."""
     if dtype is None:
         place = "" if self.is_cpu else f"{self.device.type}."
+        if self.is_quantized:
+            stem = self.dtype._name.replace("qu", "QU").replace("q", "Q").replace("i", "I")
+            return f"torch.quantized.{place}{stem}Tensor"
         return f"torch.{place}{'sparse.' * self.is_sparse}{_TYPES[self.dtype].__name__}"
     if isinstance(dtype, dtypes.dtype):
         return self.to(dtype)

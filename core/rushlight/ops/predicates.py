@@ -94,5 +94,5 @@ def is_neg(input: Tensor) -> bool:
 # Ported programs ask for these by name. Nothing in the core depends on the answer.
 for _name in ("cuda", "mps", "xla", "xpu"):
     extend(f"is_{_name}", _on_device_type(_name))
-for _name in ("mkldnn", "nested", "quantized"):
+for _name in ("mkldnn", "nested"):
     extend(f"is_{_name}", property(_is_special))

@@ -14,7 +14,7 @@ from rushlight.tensors import dtypes, strides
 
 Name = tuple[str, str]  # a module, and a name in it
 
-_NAMED = (type, types.FunctionType, dtypes.dtype, strides.memory_format)
+_NAMED = (type, types.FunctionType, dtypes.dtype, strides.memory_format, rushlight.qscheme)
 # Where a thing may be public, when the module that defines it is not.
 _FACADES = ("rushlight", "rushlight.nn", "rushlight.nn.functional", "rushlight.special")
 _MOVED_MODULES = {"torch._C._nn": "torch.nn.functional", "torch.tensor": "torch._tensor"}
@@ -33,10 +33,6 @@ _ELSEWHERE: dict[Name, Any] = {
 }
 _LACKING = {
     "_rebuild_nested_tensor": "a nested tensor; in PyTorch, save its unbind()",
-    **dict.fromkeys(
-        ("_rebuild_qtensor", "QInt8Storage", "QUInt8Storage", "QInt32Storage"),
-        "a quantized tensor; in PyTorch, save its dequantize()",
-    ),
     **dict.fromkeys(
         ("_rebuild_device_tensor_from_cpu_tensor", "_rebuild_device_tensor_from_numpy"),
         "a tensor of a device without storages, such as XLA; in PyTorch, save its cpu()",

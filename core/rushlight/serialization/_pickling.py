@@ -18,7 +18,7 @@ from rushlight.ops._sparse import is_sparse, package
 from rushlight.ops.copying import is_wrapper, own_slots
 from rushlight.serialization import _names
 from rushlight.storage import _TYPES, TypedStorage
-from rushlight.tensors import dtypes, strides
+from rushlight.tensors import dtypes, quantizers, strides
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.tensor import Tensor, settle
 
@@ -125,6 +125,8 @@ class _Saving:
         if is_wrapper(tensor):
             place = offset, tensor.layout, impl.device
             return _utils._rebuild_wrapper_subclass, (type(tensor), *described, *place, wants_grad)
+        if tensor.is_quantized:
+            return _utils._rebuild_qtensor, _quantized_parts(tensor)
         if tensor.is_meta:
             return _utils._rebuild_meta_tensor_no_storage, (*described, wants_grad)
         storage = tensor.untyped_storage()
@@ -132,6 +134,15 @@ class _Saving:
         if self._record(storage, impl.dtype)[1] is impl.dtype:
             return _utils._rebuild_tensor_v2, args
         return _utils._rebuild_tensor_v3, (*args, impl.dtype)
+
+
+def _quantized_parts(tensor: Tensor) -> tuple[Any, ...]:
+    scale, zero_point, axis = tensor._storage.quantizer
+    described: tuple[Any, ...] = quantizers.per_channel_affine, scale, zero_point, axis
+    if axis is None:
+        described = quantizers.per_tensor_affine, scale, zero_point
+    place = tensor._offset, tensor._impl.shape, tensor._impl.strides
+    return tensor.storage(), *place, described, False, _no_hooks()
 
 
 def _reduce_module(module: Module, protocol: int) -> Any:

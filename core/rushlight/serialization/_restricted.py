@@ -16,7 +16,7 @@ from rushlight import _utils
 from rushlight.nn.parameter import Parameter
 from rushlight.serialization import _arrays, _names
 from rushlight.storage import TypedStorage, UntypedStorage
-from rushlight.tensors import dtypes, strides
+from rushlight.tensors import dtypes, quantizers, strides
 from rushlight.tensors.devices import device
 from rushlight.tensors.tensor import Tensor
 
@@ -41,9 +41,11 @@ _REBUILDERS = (
     *(_utils._rebuild_parameter, _utils._rebuild_parameter_with_state),
     *(_utils._rebuild_meta_tensor_no_storage, _utils._rebuild_wrapper_subclass),
     _utils._rebuild_sparse_tensor,
+    _utils._rebuild_qtensor,
 )
 _FORMATS = (strides.contiguous_format, strides.channels_last, strides.channels_last_3d)
-_CONSTANTS = (Tensor, UntypedStorage, *_FORMATS, *dtypes.BY_NAME.values())
+_SCHEMES = [x for x in vars(quantizers).values() if isinstance(x, quantizers.qscheme)]
+_CONSTANTS = (Tensor, UntypedStorage, *_FORMATS, *_SCHEMES, *dtypes.BY_NAME.values())
 # No file changes one of these, even if its class has been added.
 _INTERNAL = (type, dtypes.dtype, device, strides._Constant, UntypedStorage, TypedStorage)
 _SIZED = (str, bytes, list, tuple, dict)

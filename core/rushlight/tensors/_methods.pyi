@@ -26,6 +26,7 @@ import rushlight.ops.locating as _rushlight_ops_locating
 import rushlight.ops.pinning as _rushlight_ops_pinning
 import rushlight.ops.predicates as _rushlight_ops_predicates
 import rushlight.ops.products as _rushlight_ops_products
+import rushlight.ops.quantization as _rushlight_ops_quantization
 import rushlight.ops.reshaping as _rushlight_ops_reshaping
 import rushlight.ops.scattering as _rushlight_ops_scattering
 import rushlight.ops.searching as _rushlight_ops_searching
@@ -55,8 +56,10 @@ class Methods:
         "Each row's loss, and what it counts for in the mean."
     def _cummax(self, dim: SupportsIndex) -> tuple[Tensor, Tensor]: ...
     def _cummin(self, dim: SupportsIndex) -> tuple[Tensor, Tensor]: ...
+    def _dequantize(self, scale: Tensor, zero_point: Tensor) -> Tensor: ...
     def _euclid(self, other: Tensor) -> tuple[Tensor, Tensor]: ...
     def _exponential_(self, rate: _float | Tensor, seed: SupportsIndex, draw: SupportsIndex) -> Tensor: ...
+    def _fake_quantize(self, scale: Tensor, zero_point: Tensor, quant_min: SupportsIndex, quant_max: SupportsIndex) -> Tensor: ...
     def _fill_(self, value: _complex | Tensor) -> Tensor: ...
     def _frexp(self) -> tuple[Tensor, Tensor]: ...
     def _full_like(self, value: _complex | Tensor) -> Tensor: ...
@@ -85,7 +88,12 @@ class Methods:
     def _pow_by_products_(self, like: Tensor | _complex, exponent: SupportsIndex) -> Tensor:
         'The in-place form of ``_pow_by_products``.'
     def _prod(self, dim: Sequence[SupportsIndex] | SupportsIndex | None = None, keepdim: _bool = False, *, dtype: _dtype | type | None = None) -> Tensor: ...
+    def _quantize(self, scale: Tensor, zero_point: Tensor, dtype: _dtype | type, wide: _dtype | type) -> Tensor: ...
     def _ramp_(self, start: _complex | Tensor, step: _complex | Tensor) -> Tensor: ...
+    @overload
+    def _round_rows(self, dim: Sequence[SupportsIndex] | SupportsIndex) -> Tensor: ...
+    @overload
+    def _round_rows(self, *dim: SupportsIndex) -> Tensor: ...
     def _spaced_(self, start: _complex | Tensor, end: _complex | Tensor, step: _complex | Tensor, last: SupportsIndex) -> Tensor:
         'Each half counts from its own end, so that both ends are exact.'
     def _trunc_divide(self, other: Tensor | _complex) -> Tensor: ...
@@ -362,6 +370,8 @@ class Methods:
     def deg2rad_(self) -> Tensor:
         'The in-place form of ``deg2rad``.'
     dense_dim = _rushlight_ops_sparsity.dense_dim
+    def dequantize(self) -> Tensor:
+        "The float32 numbers that a quantized tensor stands for; or any other tensor's, copied."
     def det(self) -> Tensor:
         '``linalg.det``.'
     def detach(self) -> Tensor:
@@ -595,6 +605,8 @@ class Methods:
     def inner(self, other: Tensor) -> Tensor:
         'The dot product of each row of ``self`` with each of ``other``. A 0-dim tensor scales.'
     def int(self, *args: Any, **kwargs: Any) -> Tensor: ...
+    def int_repr(self) -> Tensor:
+        "A copy of a quantized tensor's integers."
     def inverse(self) -> Tensor:
         '``linalg.inv``.'
     is_coalesced = _rushlight_ops_sparsity.is_coalesced
@@ -903,8 +915,14 @@ class Methods:
         '``put_`` into a copy.'
     def put_(self, index: Tensor, source: Tensor, accumulate: _bool = False) -> Tensor:
         "Write, or add, ``source``'s elements at places that count through the flattened tensor."
+    q_per_channel_axis = _rushlight_ops_quantization.q_per_channel_axis
+    q_per_channel_scales = _rushlight_ops_quantization.q_per_channel_scales
+    q_per_channel_zero_points = _rushlight_ops_quantization.q_per_channel_zero_points
+    q_scale = _rushlight_ops_quantization.q_scale
+    q_zero_point = _rushlight_ops_quantization.q_zero_point
     def qr(self, some: _bool = True) -> _results.qr:
         '``linalg.qr``: reduced if ``some``, and else complete.'
+    qscheme = _rushlight_ops_quantization.qscheme
     def quantile(self, q: Tensor | _complex, dim: SupportsIndex | None = None, keepdim: _bool = False, *, interpolation: _str = 'linear') -> Tensor:
         'The values below which the fractions ``q`` of those along ``dim``, or of all, lie. Any NaN makes them NaN.'
     def rad2deg(self) -> Tensor:

@@ -29,12 +29,12 @@ class dtype:
         self.is_floating_point = category is Category.FLOAT
         self.is_complex = category is Category.COMPLEX
         self._is_inexact = category >= Category.FLOAT  # such a tensor can have a gradient
-        self.is_signed = not name.startswith(("bool", "uint", "float8_e8m0"))
+        self.is_signed = not name.startswith(("bool", "uint", "quint", "float8_e8m0"))
         BY_NAME[name] = self
 
     @functools.cached_property
     def _numpy(self) -> np.dtype[Any]:
-        if self is float4_e2m1fn_x2:
+        if self is float4_e2m1fn_x2 or self in QUANTIZED:
             raise TypeError(f"NumPy has no dtype like {self}")
         if not self._name.startswith(("bfloat", "float8")):
             return np.dtype(self._name)
@@ -85,6 +85,12 @@ float8_e5m2 = dtype("float8_e5m2", Category.FLOAT, 1)
 float8_e5m2fnuz = dtype("float8_e5m2fnuz", Category.FLOAT, 1)
 float8_e8m0fnu = dtype("float8_e8m0fnu", Category.FLOAT, 1)
 float4_e2m1fn_x2 = dtype("float4_e2m1fn_x2", Category.FLOAT, 1)  # two numbers to an element
+
+# Devices never meet these: the Quantized layer hands them the integers, in the plain dtype.
+qint8 = dtype("qint8", Category.INTEGER, 1)
+quint8 = dtype("quint8", Category.INTEGER, 1)
+qint32 = dtype("qint32", Category.INTEGER, 4)
+QUANTIZED = {qint8: int8, quint8: uint8, qint32: int32}
 
 REAL = (bool_, uint8, int8, int16, int32, int64, float16, bfloat16, float32, float64)
 COMPLEX = (complex64, complex128)

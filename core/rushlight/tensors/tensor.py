@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, overload
 
 from rushlight.tensors import devices, dtypes, strides
 from rushlight.tensors.impl import TensorImpl
+from rushlight.tensors.quantizers import QuantizedStorage
 from rushlight.tensors.runtime import OutOfMemoryError, device_types
 from rushlight.tensors.storage import Storage
 from rushlight.tensors.strides import Shape, Size
@@ -130,6 +131,8 @@ class Tensor(Methods):
         return strides.is_dense_in(impl.shape, impl.strides, order)
 
     def untyped_storage(self) -> Storage:
+        if isinstance(self._storage, QuantizedStorage):
+            return self._storage.memory
         if not isinstance(self._storage, Storage):
             if self.layout is not strides.strided:
                 raise NotImplementedError(

@@ -194,6 +194,7 @@ def _operand(value: Any) -> _Operand:
         if value._storage.level.is_batched:
             raise RuntimeError("assert_close: cannot read one sample inside vmap; return it first")
         value = value._storage.inner
+    value = value.dequantize() if value.is_quantized else value
     return _Operand(attributes, None if value.is_meta else host.to_array(value))
 
 

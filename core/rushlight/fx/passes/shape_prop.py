@@ -26,7 +26,14 @@ class TensorMetadata(NamedTuple):
 
 def _extract_tensor_metadata(x: Tensor) -> TensorMetadata:
     format = next((each for each in _FORMATS if x.is_contiguous(each)), None)
-    return TensorMetadata(x.shape, x.dtype, x.requires_grad, x.stride(), format, False, {})
+    qparams = {}
+    if x.is_quantized:
+        qparams["qscheme"] = x.qscheme()
+        for name, value in x._storage.quantizer._asdict().items():
+            if value is not None:
+                qparams[name] = value.tolist() if isinstance(value, Tensor) else value
+    described = x.shape, x.dtype, x.requires_grad, x.stride(), format
+    return TensorMetadata(*described, x.is_quantized, qparams)
 
 
 def note(node: Node, result: Any) -> None:

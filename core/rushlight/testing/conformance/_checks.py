@@ -17,7 +17,7 @@ from rushlight.dispatch.backend import OmittedOperatorError
 from rushlight.dispatch.fallback import FallbackWarning
 from rushlight.ops import _declare
 from rushlight.tensors import devices, host
-from rushlight.tensors.dtypes import float32, float64
+from rushlight.tensors.dtypes import QUANTIZED, float32, float64
 from rushlight.tensors.runtime import Runtime, device_types, resolve
 from rushlight.testing._table import ROWS
 from rushlight.testing._table.row import DType, Make, Row, Sample
@@ -178,13 +178,15 @@ class OperatorCheck(Check):
             *map(host.dtype_of, instances(arguments, np.ndarray)),
             *instances(arguments, DType),
         }
+        needed = {QUANTIZED.get(each, each) for each in needed}
         has_dtypes = (needed | {sample.dtype or float32}) <= loaded.dtypes
         return has_dtypes and (loaded.runtime.holds_data or not sample.needs_data)
 
     def _forms(self, sample: Sample) -> list[Form]:
         name, forms = self.row.name, []
         overloads = _declare.functions.get(name)
-        if overloads and not (overloads[0].schema.returns_view or self.row.writes):
+        quantizes = any(each in QUANTIZED for each in instances(sample.args, DType))
+        if overloads and not (overloads[0].schema.returns_view or self.row.writes or quantizes):
             forms.append(Form.OUT)
         if sample.args and isinstance(sample.args[0], np.ndarray):
             if name in _declare.methods and self.row.path == name:

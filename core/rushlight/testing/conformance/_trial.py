@@ -83,7 +83,7 @@ class Trial:
         returned = operator.attrgetter(self.path)(rushlight)(*args, **kwargs)
         # A device that queues its work reports a bad index only now.
         device_types[self.device.type].runtime.synchronize(self.device.index or 0)
-        return returned
+        return returned.int_repr() if getattr(returned, "is_quantized", False) else returned
 
     def run(self) -> None:
         """Raise ``Mismatch``, or whatever the device raises, unless all is well."""

@@ -1,0 +1,1 @@
+"""Where saved models look for the parts of a quantized layer."""
