@@ -6,7 +6,7 @@ import operator
 import os
 import struct
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -32,11 +32,12 @@ _STATE, _STATE_VERSION = struct.Struct("<8sQQ"), b"philox/1"  # then the seed an
 _lock = forksafe_lock()
 
 
-class _Batching(threading.local):
-    depth = 0  # of the calls of vmap that are running
+class _Mapping(threading.local):
+    #: Within a transform, what checks that a draw is allowed and notes which samples it is for.
+    mark: Callable[[int], int] | None = None
 
 
-_batching = _Batching()
+_mapping = _Mapping()
 
 
 class Generator:
@@ -95,13 +96,10 @@ class Generator:
 
     def _draw(self) -> tuple[int, int]:
         """The key and the counter, as int64, for one tensor of random numbers."""
-        if _batching.depth:
-            raise RuntimeError(
-                "vmap: every sample would get the same random numbers; draw them outside"
-            )
         with _lock:
+            draw = self._draws if _mapping.mark is None else _mapping.mark(self._draws)
             self._draws += 1
-            return self._seed - _SPAN * (self._seed >= _SPAN // 2), self._draws - 1
+            return self._seed - _SPAN * (self._seed >= _SPAN // 2), draw
 
 
 default_generator = Generator()

@@ -65,7 +65,7 @@ def test_what_a_transform_cannot_do_is_an_error_and_never_a_wrong_answer():
         vmap(lambda s: rl.zeros(2, 3).add_(s))(x)
     with pytest.raises((RuntimeError, NotImplementedError)):
         vmap(lambda s: s.sum().item())(x)
-    with pytest.raises(ValueError, match="one size"):
+    with pytest.raises(ValueError, match="same size"):
         vmap(rl.add)(x, rl.ones(4))
     with pytest.raises(RuntimeError, match="0-dim"):
         grad(rl.exp)(x)
@@ -88,7 +88,7 @@ def test_writes_are_noticed_across_wrappers():
 
 
 def test_samples_never_share_a_random_draw():
-    with pytest.raises(RuntimeError, match="same random numbers"):
+    with pytest.raises(RuntimeError, match="randomness error mode"):
         vmap(lambda x: x + rl.randn(()))(rl.zeros(3))
     assert rl.randn(3).shape == (3,)
 

@@ -2,7 +2,7 @@
 
 import importlib
 
-from rushlight.autograd import _methods, _recording, graph  # noqa: F401  (two install themselves)
+from rushlight.autograd import _methods, _recording, functional, graph  # noqa: F401  (two install themselves)
 from rushlight.autograd._engine import backward, grad
 from rushlight.autograd.anomaly_mode import (
     detect_anomaly,
@@ -29,6 +29,7 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",

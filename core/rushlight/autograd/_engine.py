@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
@@ -18,6 +19,7 @@ from rushlight.dispatch.profiling import profiling, span
 from rushlight.dispatch.state import local
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import is_batched
 
 Tensors = Tensor | Iterable[Tensor]
 Seeds = Tensor | Iterable[Tensor | None] | None
@@ -41,6 +43,8 @@ def backward(
         deferral.eagerly(backward, tensors, grad_tensors, retain_graph, create_graph, inputs)
         return
     roots = _roots("backward", tensors, grad_tensors)
+    if any(seed._impl.level and is_batched(seed) for _, seed in roots):
+        raise RuntimeError("backward: inside vmap, samples have no grad to add to; use func.grad")
     targets = None
     if inputs is not None:
         listed = as_list("backward", "inputs", inputs)
@@ -62,33 +66,59 @@ def grad(
     grad_outputs: Seeds = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
+    only_inputs: bool = True,
     allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of ``outputs`` with respect to ``inputs``. No ``grad`` attribute changes.
 
     An input that the outputs do not depend on is an error, or gets None with ``allow_unused``, or
-    zeros with ``materialize_grads``.
+    zeros with ``materialize_grads``. With ``is_grads_batched``, the first dimension of
+    ``grad_outputs`` and of the results runs over several gradients, which take one pass.
     """
     if deferral.current.capture is not None:
-        given = outputs, inputs, grad_outputs, retain_graph, create_graph
-        return deferral.eagerly(
-            grad, *given, allow_unused=allow_unused, materialize_grads=materialize_grads
-        )
+        given = outputs, inputs, grad_outputs, retain_graph, create_graph, only_inputs
+        return deferral.eagerly(grad, *given, allow_unused, is_grads_batched, materialize_grads)
+    if not only_inputs:
+        raise NotImplementedError("grad: only_inputs=False is not supported; use backward()")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True contradicts allow_unused=False")
-    roots, targets = _roots("grad", outputs, grad_outputs), as_list("grad", "inputs", inputs)
-    gradients = _run(roots, edges_of("grad", "inputs", targets), retain_graph, create_graph)
+    ends, targets = as_list("grad", "outputs", outputs), as_list("grad", "inputs", inputs)
+
+    def run(seeds: Seeds) -> Gradients:
+        roots = _roots("grad", ends, seeds)
+        return _run(roots, edges_of("grad", "inputs", targets), retain_graph, create_graph)
+
+    batch, gradients = _mapped(run, grad_outputs) if is_grads_batched else ((), run(grad_outputs))
     for index, gradient in enumerate(gradients):
         if gradient is None and materialize_grads:
-            zeros = targets[index].new_zeros(targets[index].shape)
+            zeros = targets[index].new_zeros(batch + targets[index].shape)
             gradients[index] = zeros.requires_grad_(create_graph)
         elif gradient is None and not allow_unused:
             raise RuntimeError(
                 f"grad: input {index} was not used in the graph; pass allow_unused=True for None"
             )
     return tuple(gradients)
+
+
+def _mapped(run: Callable[[Seeds], Gradients], seeds: Seeds) -> tuple[tuple[int, ...], Gradients]:
+    """The size of a batch of seeds, and the gradients from each."""
+    given = [seeds] if seeds is None or isinstance(seeds, Tensor) else list(seeds)
+    sizes = {x.shape[:1] if isinstance(x, Tensor) else () for x in given}
+    if len(sizes) != 1 or () in sizes:
+        raise RuntimeError(
+            "grad: with is_grads_batched, every output needs a gradient, and those need a first "
+            "dimension of one size"
+        )
+    gradients: Gradients = []
+
+    def of_one(*seeds: Tensor) -> dict[int, Tensor]:
+        gradients[:] = run(seeds)
+        return {at: each for at, each in enumerate(gradients) if each is not None}
+
+    found = importlib.import_module("rushlight.func").vmap(of_one, randomness="same")(*given)
+    return tuple(sizes.pop()), [found.get(at) for at in range(len(gradients))]
 
 
 def as_list(name: str, what: str, tensors: Tensors) -> list[Tensor]:

@@ -44,6 +44,8 @@ def requires_grad_(self: Tensor, requires_grad: bool = True) -> Tensor:
         return self
     settle(self)
     if edge is None:
+        if self._impl.level and self._storage.level.is_batched:
+            raise RuntimeError("requires_grad_: not for a sample inside vmap; use func.grad there")
         if not self._impl.dtype._is_inexact:
             raise RuntimeError(
                 f"only floating-point and complex tensors can require grad, not {self.dtype}"

@@ -101,6 +101,15 @@ Gather = Callable[[Sequence[Any]], list[Edge | None]]
 RecipeFor = Callable[[list[Edge | None]], Recipe | None]
 
 
+def recipes(op: Operator, args: tuple[Any, ...]) -> Callable[[tuple[bool, ...]], Recipe]:
+    """For calls like this one, a function from which edges lead on to the recipe."""
+    derivative = op.derivative
+    inputs = [args[op.schema.positions[name]] for name in derivative.inputs]
+    widths = tuple([len(x) if isinstance(x, tuple) else 1 for x in inputs])
+    conjugates = not isinstance(derivative, Wirtinger) and complex_dtype_in(args) is not None
+    return lambda needed: recipe(op.schema, derivative, widths, needed, conjugates)
+
+
 def _inputs(
     op: Operator, derivative: Derivative, args: tuple[Any, ...]
 ) -> tuple[Gather, RecipeFor, tuple[Recipe, tuple[int | None, ...]] | None]:
@@ -110,10 +119,9 @@ def _inputs(
     """
     positions = [op.schema.positions[name] for name in derivative.inputs]
     groups = [args[p] if isinstance(args[p], tuple) else (args[p],) for p in positions]
-    widths = tuple(map(len, groups))
     keyed = tuple(isinstance(x, Tensor) and AUTOGRAD in x._impl.keys for xs in groups for x in xs)
-    conjugates = not isinstance(derivative, Wirtinger) and complex_dtype_in(args) is not None
-    usual = recipe(op.schema, derivative, widths, keyed, conjugates) if any(keyed) else None
+    recipe_of = recipes(op, args)
+    usual = recipe_of(keyed) if any(keyed) else None
     untracked_count = keyed.count(False)
 
     def recipe_for(edges: list[Edge | None]) -> Recipe | None:
@@ -121,8 +129,7 @@ def _inputs(
             return usual
         if not any(edges):  # views carry the key whether or not they need a gradient
             return None
-        needed = tuple([edge is not None for edge in edges])
-        return recipe(op.schema, derivative, widths, needed, conjugates)
+        return recipe_of(tuple([edge is not None for edge in edges]))
 
     if any(isinstance(args[position], tuple) for position in positions):
 

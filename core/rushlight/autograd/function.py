@@ -13,7 +13,9 @@ from rushlight.autograd._saved import SavedTensor
 from rushlight.autograd._views import Origin, check_writable, edge_of, rebase
 from rushlight.autograd.anomaly_mode import is_anomaly_enabled, note_origin
 from rushlight.autograd.grad_mode import is_grad_enabled, no_grad
+from rushlight.dispatch.keys import BATCHED
 from rushlight.dispatch.operator import operators
+from rushlight.dispatch.state import local
 from rushlight.tensors.tensor import Tensor, settle
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
@@ -48,7 +50,7 @@ class FunctionCtx(Node):
         self._to_save = tensors
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """Only ``jvp`` would read these, and there is no forward mode to call it."""
+        """They are for a ``jvp`` method, which is never called: ``func.jvp`` uses the backward."""
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that the forward changed in place. It must return them."""
@@ -226,6 +228,9 @@ class Function:
     gradient, or None, for each argument.
     """
 
+    #: Installed by ``func``: applies a Function within the transforms.
+    _on_transformed: Callable[[type[Function], tuple[Any, ...]], Any]
+
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError("a Function must define forward")
@@ -240,10 +245,17 @@ class Function:
 
     vjp = backward  # another name under which to define it
 
+    #: Whether ``vmap`` may map the three methods above, which must then use only operators.
+    generate_vmap_rule = False
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[Any, ...], *args: Any) -> tuple[Any, Any]:
+        """Or else: the output for whole batches, and the dimension that has its samples."""
+        raise NotImplementedError("this Function has no rule of its own for vmap")
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
-        is_split = cls.setup_context is not Function.setup_context
-        if is_split:
+        if cls.setup_context is not Function.setup_context:
             bound = inspect.signature(cls.forward).bind(*args, **kwargs)
             bound.apply_defaults()
             args, kwargs = bound.args, bound.kwargs
@@ -252,43 +264,69 @@ class Function:
             args, kwargs = bound.args[1:], bound.kwargs
         if kwargs:
             raise TypeError(f"{cls.__name__}.apply: give {', '.join(kwargs)} by position")
-        is_tensor = [isinstance(value, Tensor) for value in args]
-        inputs = [value for value in args if isinstance(value, Tensor)]
-        if any(tensor._impl.level for tensor in inputs):
-            raise NotImplementedError(f"{cls.__name__}: a Function cannot run inside vmap or grad")
-        edges, ctx = [edge_of(tensor) for tensor in inputs], FunctionCtx()
-        ctx.needs_input_grad = tuple([isinstance(x, Tensor) and x.requires_grad for x in args])
-        with no_grad():
-            returned = cls.forward(*args) if is_split else cls.forward(ctx, *args)
-            if is_split:
-                cls.setup_context(ctx, args, returned)
-        outputs = returned if isinstance(returned, tuple) else (returned,)
-        if not (is_grad_enabled() and any(edges)) or is_inference_mode_enabled():
-            _check_dirty(cls.__name__, ctx, inputs, outputs)
-            for tensor in ctx._dirty:
-                tensor._counter[0] += 1
-            results = [
-                _as_constant(x, inputs, _among(x, ctx._dirty)) if isinstance(x, Tensor) else x
-                for x in outputs
-            ]
-            return tuple(results) if isinstance(returned, tuple) else results[0]
-        name = f"{cls.__name__}Backward"
+        if BATCHED in local.state.included or _has_wrapper(args):
+            return Function._on_transformed(cls, args)
+        return run(cls, args)
 
-        def backward(ctx: FunctionCtx, gradients: Gradients) -> list[Any]:
-            if cls.vjp is not Function.vjp and cls.backward is not Function.backward:
-                raise RuntimeError(f"{cls.__name__}: define backward or vjp, and not both")
-            computed = (cls.backward if cls.vjp is Function.vjp else cls.vjp)(ctx, *gradients)
-            computed = computed if isinstance(computed, tuple) else (computed,)
-            wanted = [*is_tensor, *[False] * (len(computed) - len(is_tensor))]
-            if len(computed) < len(is_tensor) or any(
-                gradient is not None and not flag
-                for gradient, flag in zip(computed, wanted, strict=True)
-            ):
-                raise RuntimeError(
-                    f"{name}: backward must return {len(is_tensor)} gradients, with None for each "
-                    f"argument that is not a tensor; it returned {len(computed)} values"
-                )
-            return [gradient for gradient, flag in zip(computed, wanted, strict=True) if flag]
 
-        results = record(name, ctx, inputs, edges, outputs, backward)
+def _has_wrapper(values: Sequence[Any]) -> bool:
+    for value in values:
+        if isinstance(value, Tensor):
+            if value._impl.level:
+                return True
+        elif isinstance(value, (tuple, list)) and _has_wrapper(value):
+            return True
+    return False
+
+
+def backward_of(cls: type[Function]) -> Callable[..., Any]:
+    if cls.vjp is not Function.vjp and cls.backward is not Function.backward:
+        raise RuntimeError(f"{cls.__name__}: define backward or vjp, and not both")
+    return cls.backward if cls.vjp is Function.vjp else cls.vjp
+
+
+def checked(cls: type[Function], computed: Any, is_tensor: list[bool]) -> tuple[Any, ...]:
+    """What a backward returned, as one value for each argument."""
+    computed = computed if isinstance(computed, tuple) else (computed,)
+    wanted = [*is_tensor, *[False] * (len(computed) - len(is_tensor))]
+    if len(computed) < len(is_tensor) or any(
+        gradient is not None and not flag for gradient, flag in zip(computed, wanted, strict=True)
+    ):
+        raise RuntimeError(
+            f"{cls.__name__}Backward: backward must return {len(is_tensor)} gradients, with None "
+            f"for each argument that is not a tensor; it returned {len(computed)} values"
+        )
+    return tuple(computed[: len(is_tensor)])
+
+
+def run(
+    cls: type[Function], args: tuple[Any, ...], forward: Callable[..., Any] | None = None
+) -> Any:
+    """Call the Function's forward, or another in its place, and record the Function's backward."""
+    is_tensor = [isinstance(value, Tensor) for value in args]
+    inputs = [value for value in args if isinstance(value, Tensor)]
+    edges, ctx = [edge_of(tensor) for tensor in inputs], FunctionCtx()
+    ctx.needs_input_grad = tuple([isinstance(x, Tensor) and x.requires_grad for x in args])
+    with no_grad():
+        if cls.setup_context is Function.setup_context:
+            returned = cls.forward(ctx, *args)
+        else:
+            returned = (forward or cls.forward)(*args)
+            cls.setup_context(ctx, args, returned)
+    outputs = returned if isinstance(returned, tuple) else (returned,)
+    if not (is_grad_enabled() and any(edges)) or is_inference_mode_enabled():
+        _check_dirty(cls.__name__, ctx, inputs, outputs)
+        for tensor in ctx._dirty:
+            tensor._counter[0] += 1
+        results = [
+            _as_constant(x, inputs, _among(x, ctx._dirty)) if isinstance(x, Tensor) else x
+            for x in outputs
+        ]
         return tuple(results) if isinstance(returned, tuple) else results[0]
+
+    def backward(ctx: FunctionCtx, gradients: Gradients) -> list[Any]:
+        computed = checked(cls, backward_of(cls)(ctx, *gradients), is_tensor)
+        return [gradient for gradient, flag in zip(computed, is_tensor, strict=True) if flag]
+
+    results = record(f"{cls.__name__}Backward", ctx, inputs, edges, outputs, backward)
+    return tuple(results) if isinstance(returned, tuple) else results[0]

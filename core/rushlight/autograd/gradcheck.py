@@ -119,6 +119,27 @@ class _Jacobians:
                     f"the backward fails if output {at} has an undefined gradient (None)"
                 ) from error
 
+    def check_batched(self, at: int, atol: float, rtol: float) -> None:
+        result, sources = self._results[at], list(self.inputs.values())
+        if not result.requires_grad:
+            return
+        seeds = np.random.default_rng(0).standard_normal((2, _size(result)))
+        batch = _like(result.expand(2, *result.shape), seeds)
+        try:
+            found = grad(
+                result, sources, batch, True, is_grads_batched=True, materialize_grads=True
+            )
+        except RuntimeError as error:
+            raise GradcheckError(f"output {at} has no batched gradients: {error}") from error
+        expected = [self.pull_back(at, seed) for seed in seeds]
+        for position, got in zip(self.inputs, found, strict=True):
+            each = np.concatenate([one[position] for one in expected])
+            if not np.allclose(_read(got), each, rtol, atol, equal_nan=True):
+                raise GradcheckError(
+                    f"batched gradients of output {at} differ for input {position},\n"
+                    f"one at a time:\n{each}\nbatched:\n{_read(got)}"
+                )
+
     def analytical(self, at: int) -> dict[int, Array]:
         columns = [self.pull_back(at, v) for v in _directions(self.outputs[at], self._is_fast)]
         return {
@@ -209,13 +230,14 @@ def gradcheck(
     """Whether autograd's Jacobian of ``func`` agrees with central differences of step ``eps``.
 
     The inputs that require grad are checked, and should be float64. ``fast_mode`` compares one
-    random projection of each Jacobian. A fault raises ``GradcheckError`` if ``raise_exception``.
+    random projection of each Jacobian. ``check_batched_grad`` also runs the backward under
+    ``vmap``. A fault raises ``GradcheckError`` if ``raise_exception``.
 
     With ``masked``, only the stored elements of a sparse input are nudged. Gradients always have
-    their input's dtype. The checks of forward mode and of batching are refused.
+    their input's dtype. The checks of forward mode are refused.
     """
-    if check_batched_grad or check_batched_forward_grad or check_forward_ad:
-        raise NotImplementedError("gradcheck: forward-mode and batched gradients are not checked")
+    if check_batched_forward_grad or check_forward_ad:
+        raise NotImplementedError("gradcheck: there is no forward mode to check")
     if not check_backward_ad:
         raise ValueError("gradcheck: with check_backward_ad=False there is nothing to check")
     func, inputs = _over_strided(func, _as_tuple(inputs), masked)
@@ -223,6 +245,8 @@ def gradcheck(
     try:
         jacobians = _Jacobians(func, inputs, fast_mode)
         _check(jacobians, eps, atol, rtol, nondet_tol, check_undefined_grad)
+        for at in jacobians.outputs if check_batched_grad else ():
+            jacobians.check_batched(at, atol, rtol)
     except GradcheckError:
         if raise_exception:
             raise

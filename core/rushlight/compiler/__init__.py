@@ -29,6 +29,7 @@ from rushlight.dispatch.deferral import ONLY, current, eagerly
 from rushlight.dispatch.keys import EXPORT
 from rushlight.dispatch.state import local
 from rushlight.nn.modules.module import Module
+from rushlight.random import _mapping
 
 __all__ = [
     *("allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin"),
@@ -47,7 +48,8 @@ def _capturing(function: Callable[..., Any], cache: Cache) -> Any:
 
     @functools.wraps(function, updated=() if isinstance(function, Module) else ("__dict__",))
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        if current.capture is not None:  # it is part of another compiled function
+        # It may be part of another compiled function; or of a transform, which defers nothing.
+        if current.capture is not None or _mapping.mark is not None:
             return function(*args, **kwargs)
         if cache.is_optional and not cache.account.should_capture():
             try:

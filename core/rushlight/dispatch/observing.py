@@ -98,10 +98,11 @@ def describe_operator(name: str) -> str:
             if op.decomposition
             else "none"
         )
+    is_core = op.namespace in ("aten", "prims")
     rows = {
         "shape rule": "yes" if op.shape_rule else "no",
         "decomposition": "yes" if op.decomposition else "no",
-        "Batched": "a rule" if op.batching else "none of its own",
+        "Batched": "a rule" if op.vmap else "built in" if is_core else "none of its own",
         "Autograd": autograd,
         **{key.name: "a kernel of its own" for key in op.kernels},
         **dict.fromkeys(op.library_kernels, "a library's kernel"),

@@ -63,9 +63,14 @@ class Operator(Unique):
     on_empty: Callable[..., Any] | None = None
     #: Checks values that a device's kernel may then trust, such as indices, on every call.
     precondition: Callable[..., None] | None = None
-    #: What the Autograd and Batched layers need; their modules say what these are.
+    #: For a view, the rule that places it.
+    layout: Callable[..., Any] | None = None
+    #: What the Autograd layer needs; its module says what that is.
     derivative: Any = None
+    #: For one that ``func`` has no rule for: a function of the arguments, with the samples first,
+    #: and of a flag for each that has samples. ``vmap`` is the rule that a user registered.
     batching: Callable[..., Any] | None = None
+    vmap: Callable[..., Any] | None = None
     #: For an in-place form, the operator whose result it stores.
     functional: Operator | None = None
     #: For a pure twin, the operator whose writes it returns.

@@ -10,6 +10,7 @@ import rushlight
 from rushlight import Size, Tensor
 from rushlight.distributions import constraints
 from rushlight.distributions.utils import broadcast_all, lazy_property
+from rushlight.tensors.wrappers import anywhere
 
 __all__ = ["Distribution"]
 
@@ -135,7 +136,7 @@ class Distribution:
 
     def _require(self, what: str, value: Any, constraint: constraints.Constraint) -> None:
         value = rushlight.as_tensor(value) if isinstance(value, (int, float)) else value
-        if not value.is_meta and not rushlight.as_tensor(constraint.check(value)).all():
+        if not value.is_meta and anywhere(~rushlight.as_tensor(constraint.check(value))):
             raise ValueError(
                 f"{type(self).__name__}: {what}, of shape {tuple(value.shape)}, must satisfy the "
                 f"constraint {constraint}, but has invalid values:\n{value}"

@@ -55,3 +55,12 @@ def _stacked(listings: Iterable[Iterable[tuple[str, Tensor]]]) -> dict[str, Tens
             raise RuntimeError(f"stack_module_state: {path} is frozen in only some of the models")
         result[path] = rushlight.stack(tensors).detach().requires_grad_(first.requires_grad)
     return result
+
+
+def replace_all_batch_norm_modules_(root: Module) -> Module:
+    """Take the running statistics out of every batch norm, since samples cannot share them."""
+    for module in root.modules():
+        if isinstance(module, rushlight.nn.modules.batchnorm._BatchNorm):
+            module.running_mean = module.running_var = module.num_batches_tracked = None
+            module.track_running_stats = False
+    return root

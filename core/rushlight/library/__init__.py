@@ -8,6 +8,7 @@ from rushlight.library._library import (
     register_autograd,
     register_fake,
     register_kernel,
+    register_vmap,
 )
 
 __all__ = [
@@ -20,4 +21,5 @@ __all__ = [
     "register_autograd",
     "register_fake",
     "register_kernel",
+    "register_vmap",
 ]

@@ -128,6 +128,10 @@ class CustomOpDef(Unique):
         """See ``library.register_fake``."""
         return _library.register_fake(self, fn, lib=self._library)
 
+    def register_vmap(self, func: Function | None = None, /) -> Any:
+        """See ``library.register_vmap``."""
+        return _library.register_vmap(self, func, lib=self._library)
+
     def register_autograd(
         self, backward: Function, /, *, setup_context: Function | None = None
     ) -> None:

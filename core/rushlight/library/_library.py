@@ -260,4 +260,20 @@ def register_autograd(
     )
 
 
+def register_vmap(op: Any, func: Function | None = None, /, *, lib: Library | None = None) -> Any:
+    """Give an operator a rule for ``vmap``, in place of a loop over the samples.
+
+    ``func(info, in_dims, *args, **kwargs)`` gets whole batches, and for each positional argument
+    the dimension of its samples or None. It returns the output and the same for that.
+    """
+    found = resolve(op)
+    if any(each.keyword_only and each.type == "Tensor" for each in found.schema.arguments):
+        raise NotImplementedError(
+            f"register_vmap: {found.qualified_name} has a keyword-only tensor"
+        )
+    return _now_or_later(
+        lambda rule: (lib or _PERMANENT)._put(found, vars(found), "vmap", rule, True), func
+    )
+
+
 _PERMANENT = Library("_", "IMPL")

@@ -18,6 +18,7 @@ from rushlight.tensors.host import to_array
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import innermost
 
 
 class OutOfRangeError(IndexError, RuntimeError):
@@ -27,7 +28,7 @@ class OutOfRangeError(IndexError, RuntimeError):
 def out_of_range(index: Tensor | None, dim: int, size: int) -> OutOfRangeError:
     subject = "an index"
     if index is not None:
-        indices = to_array(index)
+        indices = to_array(innermost(index))
         subject = f"index {indices.max() if indices.max() >= size else indices.min()}"
     return OutOfRangeError(f"{subject} is out of bounds for dimension {dim} with size {size}")
 

@@ -14,6 +14,7 @@ from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.placement import Layout as Layout
 from rushlight.tensors.placement import Placement
 from rushlight.tensors.tensor import Tensor, assemble
+from rushlight.tensors.wrappers import needs_gradient
 
 Declare = Callable[[Callable[..., Any]], Operator]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -127,7 +128,7 @@ def in_place_form(op: Operator, variants: str | None = None) -> Operator:
 
     def store(self: Tensor, *rest: Any) -> Tensor:
         # What the functional form saves for its backward must outlive the write.
-        result = op.apply((self.clone() if self.requires_grad else self, *rest))
+        result = op.apply((self.clone() if needs_gradient(self) else self, *rest))
         check_storable(form.name, result._impl, self._impl)
         return self.copy_(result)
 
@@ -167,7 +168,7 @@ def view_operator(schema: str, **options: Any) -> Declare:
 
     def decorate(rule: Callable[..., Any]) -> Operator:
         op = declare(schema, rule.__doc__, **options)
-        op.generic = lambda backend, args: _plan_view(op, rule, backend, args)
+        op.layout, op.generic = rule, lambda backend, args: _plan_view(op, rule, backend, args)
         return op
 
     return decorate

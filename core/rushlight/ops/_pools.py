@@ -73,18 +73,7 @@ def _spread_shape(grad: Tensor, indices: Tensor, lengths: Shape) -> TensorImpl:
 
 
 def _pool(schema: str, shape: Any, derivative: Derivative) -> Declare:
-    def batching(args: list[Any], batched: list[bool]) -> Any:
-        count = len(args[batched.index(True)])
-        for position, x in enumerate(args):
-            if isinstance(x, Tensor):
-                x = x if batched[position] else x.expand(count, *x.shape)
-                samples, args[position] = x.shape[:2], x.flatten(0, 1)
-        results = operators[f"aten.{schema.partition('(')[0]}"].apply(args)
-        if isinstance(results, Tensor):
-            return results.view(*samples, *results.shape[1:])
-        return tuple([x.view(*samples, *x.shape[1:]) for x in results])
-
-    return composite(schema, shape=shape, variants="", derivative=derivative, batching=batching)
+    return composite(schema, shape=shape, variants="", derivative=derivative)
 
 
 def _lowest(x: Tensor) -> float:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rushlight.autograd._derivative import Derivative
-from rushlight.dispatch.operator import operators
 from rushlight.ops._declare import composite
 from rushlight.ops.joining import suggested_format
 from rushlight.ops.padding import constant_pad_nd
@@ -129,7 +128,6 @@ def _overlap_add_backward(
     " -> Tensor",
     variants="",
     derivative=Derivative(self=_overlap_add_backward),
-    batching=lambda args, batched: operators["aten._overlap_add"].apply(args),
 )
 def _overlap_add(
     self: Tensor, lengths: Shape, stride: Shape, padding: Shape, dilation: Shape

@@ -12,6 +12,7 @@ from rushlight.ops._promotion import INTEGER, common_dtype
 from rushlight.ops.arithmetic import pow, require_a_tensor, sub, where
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import anywhere
 
 _STEPS_PER_LAUNCH = 4
 
@@ -104,7 +105,7 @@ def _divisor(name: str, x: Tensor, y: Tensor) -> Tensor:
     # Fibonacci numbers take the most steps: 1.44 for each bit.
     for _ in range(0, 12 * dtype.itemsize + 2, _STEPS_PER_LAUNCH):
         x, y = _euclid(x, y)
-        if not y._impl.level and (y.is_meta or not y.any()):  # vmap cannot branch on values
+        if not anywhere(y):
             break
     return x
 

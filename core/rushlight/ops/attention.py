@@ -230,30 +230,12 @@ def _gradients(
     return [*_attention_backward.call(*operands, output, peak, share, grad), None]
 
 
-def _batch_attention(args: list[Any], batched: list[bool]) -> Any:
-    """The mapped dimension is one more of the batch, in front of the others."""
-    ranks = [0 if x is None else x.ndim - flag for x, flag in zip(args[:4], batched, strict=False)]
-    if min(ranks[:3]) < 2 + args[5] or ranks[3] > max(ranks[:2]):
-        raise RuntimeError(
-            f"{_NAME}: query, key and value need {2 + args[5]} or more dimensions, and attn_mask "
-            f"no more than the scores have, got ranks {ranks}"
-        )
-    size = len(args[batched.index(True)])
-    if not batched[0]:
-        args[0] = args[0].expand(size, *args[0].shape)
-    for at in range(4):
-        while (batched[at] or not at) and args[at].ndim <= max(ranks):
-            args[at] = args[at].unsqueeze(1)
-    return _attention.apply(args)
-
-
 @composite(
     f"_attention({_OPERANDS}) -> ({_RESULTS})",
     shape=_forward_shapes,
     derivative=Derivative(
         "ScaledDotProductFlashAttentionBackward0", (("query", "key", "value", "mask"), _gradients)
     ),
-    batching=_batch_attention,
 )
 def _attention(
     query: Tensor,

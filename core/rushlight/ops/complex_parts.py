@@ -8,7 +8,6 @@ from typing import Any
 from rushlight.autograd._derivative import CONSTANT, Wirtinger
 from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import Plan
-from rushlight.dispatch.operator import operators
 from rushlight.graph.tracing import is_tracing, pair
 from rushlight.ops._declare import composite, planned
 from rushlight.ops._families import pointwise
@@ -27,7 +26,6 @@ def _as_complex(pairs: Tensor) -> Tensor:
     "view_as_real(Tensor(a) self) -> Tensor(a)",
     variants="function",
     derivative=Wirtinger(self=lambda grad: _as_complex(grad)),
-    batching=lambda args, batched: operators["aten.view_as_real"](args[0]),
 )
 def view_as_real(backend: Backend, self: Tensor) -> Plan:
     """A view with a new last dimension, which holds the real and the imaginary part."""
@@ -43,7 +41,6 @@ def view_as_real(backend: Backend, self: Tensor) -> Plan:
     "view_as_complex(Tensor(a) self) -> Tensor(a)",
     variants="function",
     derivative=Wirtinger(self=lambda grad: view_as_real(grad)),
-    batching=lambda args, batched: operators["aten.view_as_complex"](args[0]),
 )
 def view_as_complex(backend: Backend, self: Tensor) -> Plan:
     """A view of the pairs of numbers in the last dimension as complex numbers."""

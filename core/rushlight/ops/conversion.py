@@ -122,14 +122,9 @@ def _plan_copy(like: TensorImpl, non_blocking: bool = False) -> Plan:
     return below_layers(lambda self, *options: copy_.call(make(), self, non_blocking))
 
 
-def _batch_copy(args: list[Any], batched: list[bool]) -> Tensor:
-    return clone.call(args[0], memory_format=args[1])
-
-
 @planned(
     "clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor",
     derivative=Derivative(self=lambda grad: grad),
-    batching=_batch_copy,
 )
 def clone(backend: Backend, self: Tensor, memory_format: MemoryFormat | None) -> Plan:
     """A copy, with its dimensions in the same order in memory unless a format is given."""

@@ -169,19 +169,8 @@ def _forward(
     return result if result.shape == like.shape else result[tuple(map(slice, like.shape))]
 
 
-def _join(x: Tensor, is_batched: bool, count: int, dim: int) -> Tensor:
-    """Under ``vmap``, make the samples into groups, along ``dim``."""
-    x = x if is_batched else x.expand(count, *x.shape)
-    return x.movedim(0, dim).flatten(dim, dim + 1)
-
-
-def _separate(x: Tensor, count: int, dim: int) -> Tensor:
-    shape = x._impl.shape
-    return x.reshape(*shape[:dim], count, shape[dim] // count, *shape[dim + 1 :]).movedim(dim, 0)
-
-
-def _gradient(name: str, other: str, dims: tuple[int, int], **formulas: Any) -> Declare:
-    """Declare a gradient. ``dims`` is where ``other`` and the result are divided into groups."""
+def _gradient(name: str, other: str, **formulas: Any) -> Declare:
+    """Declare a gradient, which needs the operand ``other``."""
 
     def shape(output_grad: Tensor, operand: Tensor, size: Shape, *geometry: Any) -> TensorImpl:
         grad, groups = output_grad._impl.shape, geometry[-1]
@@ -201,26 +190,14 @@ def _gradient(name: str, other: str, dims: tuple[int, int], **formulas: Any) -> 
         _windows(weight, *geometry[:-1])
         return _described(size, output_grad, operand)
 
-    def batching(args: list[Any], batched: list[bool]) -> Tensor:
-        grad, operand, size, *geometry, groups = args
-        count = len(args[batched.index(True)])
-        grad, operand = (
-            _join(grad, batched[0], count, 1),
-            _join(operand, batched[1], count, dims[0]),
-        )
-        size = [n * count if dim == dims[1] else n for dim, n in enumerate(size)]
-        joined = operators[f"aten.{name}"](grad, operand, size, *geometry, groups * count)
-        return _separate(joined, count, dims[1])
-
     schema = f"{name}(Tensor output_grad, Tensor {other}, int[] size, {_GEOMETRY}, int groups)"
     derivative = Derivative(**formulas)
-    return composite(f"{schema} -> Tensor", shape=shape, derivative=derivative, batching=batching)
+    return composite(f"{schema} -> Tensor", shape=shape, derivative=derivative)
 
 
 @_gradient(
     "_convolution_input_backward",
     "weight",
-    (0, 1),
     output_grad=lambda grad, weight, output_grad_impl, stride, padding, dilation, groups: _forward(
         grad, weight, output_grad_impl, stride, padding, dilation, groups
     ),
@@ -252,7 +229,6 @@ def _input_backward(
 @_gradient(
     "_convolution_weight_backward",
     "input",
-    (1, 0),
     output_grad=lambda grad, input, output_grad_impl, stride, padding, dilation, groups: _forward(
         input, grad, output_grad_impl, stride, padding, dilation, groups
     ),
@@ -308,17 +284,6 @@ def _weight_gradient(
     return _weight_backward(*pair, weight_impl.shape, stride, padding, dilation, groups)
 
 
-def _batch_convolution(args: list[Any], batched: list[bool]) -> Tensor:
-    input, weight, bias, *geometry, groups = args
-    count = len(args[batched.index(True)])
-    if not any(batched[1:]):
-        result = convolution(input.flatten(0, 1), *args[1:])
-        return result.view(*input.shape[:2], *result.shape[1:])
-    input, weight = _join(input, batched[0], count, 1), _join(weight, batched[1], count, 0)
-    bias = None if bias is None else _join(bias, batched[2], count, 0)
-    return _separate(convolution(input, weight, bias, *geometry, groups * count), count, 1)
-
-
 @composite(
     f"convolution(Tensor input, Tensor weight, Tensor? bias, {_GEOMETRY}, bool transposed,"
     " int[] output_padding, int groups) -> Tensor",
@@ -328,7 +293,6 @@ def _batch_convolution(args: list[Any], batched: list[bool]) -> Tensor:
         weight=_weight_gradient,
         bias=lambda grad: grad.sum((0, *range(2, grad.ndim))),
     ),
-    batching=_batch_convolution,
 )
 def convolution(
     input: Tensor,

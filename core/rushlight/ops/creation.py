@@ -12,9 +12,10 @@ from rushlight.autograd._derivative import CONSTANT, Derivative
 from rushlight.autograd._inference import marked
 from rushlight.dispatch import deferral
 from rushlight.dispatch.backend import Backend, complex_dtype_in
-from rushlight.dispatch.keys import Plan
+from rushlight.dispatch.keys import BATCHED, Plan
 from rushlight.dispatch.operator import forget_plans
 from rushlight.dispatch.schema import NUMBERS, as_dtype
+from rushlight.dispatch.state import local
 from rushlight.ops import prims
 from rushlight.ops._declare import composite, function, planned
 from rushlight.ops._families import pointwise
@@ -314,7 +315,9 @@ def tensor(
         return data.detach().to(device, dtype, copy=True).requires_grad_(requires_grad)
     target = resolve(_or_default(device))
     array = _as_array(data, dtype and as_dtype(dtype))
-    return marked(host.from_array(array, target)).requires_grad_(requires_grad)
+    made = marked(host.from_array(array, target))
+    # Within func.grad, only what an operator makes can be written with values that are tracked.
+    return (made.clone() if BATCHED in local.state.included else made).requires_grad_(requires_grad)
 
 
 @function

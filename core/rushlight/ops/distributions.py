@@ -14,6 +14,7 @@ from rushlight.tensors import dtypes
 from rushlight.tensors.devices import get_default_device
 from rushlight.tensors.strides import Shape, broadcast
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import innermost
 
 _FILLS = f"*, {GENERATOR}) -> Tensor(a!)"
 _MAKES = f"*, {GENERATOR}) -> Tensor"
@@ -62,7 +63,7 @@ def _normal(mean: Tensor | float, std: Tensor | float, generator: Source) -> Ten
     for each in tensors:
         require("normal", each)
     if isinstance(std, Tensor):
-        least = 0 if std.is_meta or not std.numel() else std.min().item()
+        least = 0 if std.is_meta or not std.numel() else innermost(std).min().item()
     else:
         least = std
     if not least >= 0:

@@ -8,8 +8,7 @@ from typing import Any
 from rushlight._locks import forksafe_lock
 from rushlight.dispatch.operator import Operator
 from rushlight.ops._declare import composite
-from rushlight.ops.creation import empty_strided
-from rushlight.ops.views import _as_strided
+from rushlight.ops.views import _as_strided, batched_like
 from rushlight.tensors import strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape
@@ -64,7 +63,7 @@ def _declare(op: Operator) -> Operator:
     def run(*args: Any) -> Any:
         copied = list(args)
         for position, impl in zip(written, layouts(args), strict=True):
-            blank = empty_strided(impl.shape, impl.strides, dtype=impl.dtype, device=impl.device)
+            blank = batched_like(args[position], *args).new_empty_strided(impl.shape, impl.strides)
             if op is not write_ and may_overlap(impl):  # the copy's elements must overlap too
                 spanned(blank).copy_(spanned(args[position]))
             else:

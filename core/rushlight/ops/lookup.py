@@ -11,9 +11,11 @@ from rushlight.ops.arithmetic import where
 from rushlight.ops.creation import arange
 from rushlight.ops.gathering import along, as_index
 from rushlight.ops.joining import cat
+from rushlight.ops.views import batched_like
 from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import anywhere
 
 
 def _tally(index: Tensor, size: int) -> Tensor:
@@ -67,7 +69,7 @@ def _bags(offsets: Tensor, length: int) -> Tensor:
     """For each of ``length`` places, the number of the last offset that is not after it."""
     if not offsets.is_meta and offsets.numel():
         edges = cat([offsets, offsets.new_full((1,), length)])
-        if (offsets[0] != 0) | (edges[1:] < edges[:-1]).any():
+        if anywhere((offsets[0] != 0) | (edges[1:] < edges[:-1])):
             raise RuntimeError(
                 f"embedding_bag: offsets must rise from 0 to at most {length}, got {offsets}"
             )
@@ -93,7 +95,7 @@ def bag(
     # Padding, and whatever follows the last bag, goes to a spare one.
     bags = _bags(as_index("embedding_bag", offsets), len(rows)).clamp(min=0)
     bags = bags if is_padding is None else where(is_padding, count, bags)
-    spread = along(bags, rows._impl.shape, 0)
+    rows, spread = batched_like(rows, bags), along(batched_like(bags, rows), rows._impl.shape, 0)
     if mode == "max":
         first = _first_maxima(rows, spread, count + 1)[:count]
         return cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, first)

@@ -10,8 +10,10 @@ from rushlight.ops._families import reduction, rowwise
 from rushlight.ops._promotion import FLOATING, INT_TO_FLOAT, common_dtype, promoted
 from rushlight.ops.arithmetic import where
 from rushlight.tensors import dtypes
+from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import anywhere, first_where
 
 _CLASSIFICATION = (
     "Tensor self, Tensor target, Tensor? weight, int dim, SymInt ignore_index, float? smoothing"
@@ -95,12 +97,16 @@ def _cross_entropy(
     return where(ignored, 0, losses), where(ignored, 0, hard.sum(dim, keepdim=True))
 
 
+def _mean_gradient(grad: Tensor, self_impl: TensorImpl, total: Tensor, dim: Shape | None) -> Tensor:
+    share = grad / total
+    for each in dim or ():
+        share = share.unsqueeze(each)
+    return share.expand(self_impl.shape)
+
+
 @reduction(
     "_weighted_mean(Tensor self, Tensor counts, int[1]? dim=None) -> (Tensor, Tensor total)",
-    derivative=Derivative(
-        "NllLossBackward0",
-        self=lambda grad, self_impl, total: (grad / total).expand(self_impl.shape),
-    ),
+    derivative=Derivative("NllLossBackward0", self=_mean_gradient),
 )
 def _weighted_mean(self: Tensor, counts: Tensor, dim: Shape) -> tuple[Tensor, Tensor]:
     total = counts.sum(dim, keepdim=True)
@@ -136,7 +142,7 @@ def _class_indices(
 
 
 def _out_of_bounds(name: str, target: Tensor, ignore_index: int, classes: int) -> IndexError:
-    bad = target[(target != ignore_index) & ((target < 0) | (target >= classes))][0].item()
+    bad = first_where(target, (target != ignore_index) & ((target < 0) | (target >= classes)))
     return IndexError(f"{name}: target {bad} is out of bounds for {classes} classes")
 
 
@@ -210,7 +216,7 @@ def nll_loss_nd(
     try:
         losses = -self.gather(dim, index).to(wide)
     except IndexError:
-        if not kept.any():
+        if not anywhere(kept):
             raise
         raise _out_of_bounds("nll_loss", standing, ignore_index, self.shape[dim]) from None
     counts = kept.to(wide)

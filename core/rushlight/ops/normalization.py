@@ -176,11 +176,12 @@ def _rms_input_gradient(
 
 
 def _rms_weight_gradient(
-    grad: Tensor, input: Tensor, rstd: Tensor, dim: Shape, eps: float
+    grad: Tensor, input: Tensor, weight_impl: TensorImpl, rstd: Tensor, dim: Shape, eps: float
 ) -> Tensor:
-    if is_grad_enabled() or not dim[0]:
+    shared = _broadcast_dims(weight_impl, input.ndim)
+    if is_grad_enabled() or not shared:
         return grad * _rms_norm(input, None, dim, eps)[0]
-    return _sum_over_rows(grad, input, None, rstd, tuple(range(dim[0])))
+    return _sum_over_rows(grad, input, None, rstd, shared)
 
 
 @rowwise(

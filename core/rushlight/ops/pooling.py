@@ -21,6 +21,7 @@ from rushlight.ops._windows import (
 )
 from rushlight.ops.arithmetic import minimum, where
 from rushlight.ops.creation import arange
+from rushlight.ops.views import batched_like
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
@@ -126,7 +127,7 @@ def max_unpool(name: str, x: Tensor, indices: Tensor, lengths: Shape) -> Tensor:
             f"{name}: expected int64 indices of shape {x._impl.shape}, got {indices.dtype} of "
             f"shape {indices._impl.shape}"
         )
-    result = x.new_zeros(*x.shape[:-rank], math.prod(lengths))
+    result = batched_like(x, indices).new_zeros(*x.shape[:-rank], math.prod(lengths))
     result.scatter_(-1, indices.flatten(-rank), x.flatten(-rank))
     return laid_out_as(result.view(*x.shape[:-rank], *lengths), x, rank)
 

@@ -23,6 +23,7 @@ from rushlight.random import Generator, default_generator
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import anywhere
 
 CONVERTERS["Generator"] = instance_of(Generator)
 
@@ -257,7 +258,7 @@ def multinomial(self: Tensor, num_samples: int, replacement: bool, generator: So
         raise RuntimeError(f"multinomial: at most 2 ** 24 categories, got {self.shape[-1]}")
     weights = self.to(dtypes.widened(self.dtype))
     valid = ((weights >= 0) & weights.isfinite()).all() & (weights.sum(-1) > 0).all()
-    if not self.is_meta and not valid:
+    if anywhere(~valid):
         raise RuntimeError(
             "multinomial: the weights must be finite, not negative, and not all zero"
         )

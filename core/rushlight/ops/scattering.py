@@ -19,6 +19,7 @@ from rushlight.ops.arithmetic import where
 from rushlight.ops.gathering import along, as_index, covered_by, overwrite_, scatter_into
 from rushlight.ops.joining import cat
 from rushlight.ops.locating import flat_places, from_either_end
+from rushlight.ops.views import batched_like
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import (
     broadcast,
@@ -28,6 +29,7 @@ from rushlight.tensors.strides import (
     wrap_dim,
 )
 from rushlight.tensors.tensor import Tensor, method
+from rushlight.tensors.wrappers import anywhere, innermost
 
 
 def _writing(signature: str, format: memory_format = contiguous_format, **options: Any) -> Declare:
@@ -53,11 +55,12 @@ def _product_gradients(
     grad: Tensor, self: Tensor, dim: int, index: Tensor, src: Tensor
 ) -> tuple[Tensor, Tensor]:
     """A factor's gradient is the product of the others, so zeros are kept out of the division."""
+    self = batched_like(self, index, src)
     is_zero = src == 0
     nonzero = src.masked_fill(is_zero, 1)
     product = _combine_(self.new_ones(self.shape), dim, index, nonzero, "mul")
     # The zeros multiply apart, to 1 if there is none. Their sum is the only one, if there is one.
-    count = index.new_zeros(self.shape).scatter_add_(dim, index, is_zero.long())
+    count = self.new_zeros(self.shape, dtype=dtypes.int64).scatter_add_(dim, index, is_zero.long())
     total = self.new_zeros(self.shape).scatter_add_(dim, index, where(is_zero, src, 0))
     zeros = where(count == 0, 1, where(count == 1, total, 0))
     among = count.gather(dim, index)
@@ -233,10 +236,10 @@ def masked_scatter(self: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     _check_same_dtype("masked_scatter", self, source)
     mask = mask.expand(broadcast("masked_scatter", [self._impl.shape, mask._impl.shape]))
     counts = mask.flatten().cumsum(0)
-    if len(counts) and not counts.is_meta and counts[-1].item() > source.numel():
+    if anywhere(counts[-1:] > source.numel()):
         raise RuntimeError(
-            f"masked_scatter: the mask has {counts[-1].item()} places, but the source has only "
-            f"{source.numel()} elements"
+            f"masked_scatter: the mask has {innermost(counts).max().item()} places, but the "
+            f"source has only {source.numel()} elements"
         )
     # The places before the first that the mask holds at read a spare element.
     supply = cat([source.new_zeros(1), source.flatten()])
@@ -289,5 +292,5 @@ def scatter(
         return write_out(
             "scatter", out, scatter, input, dim, index, src, value=value, reduce=reduce
         )
-    copy = input.clone(memory_format=contiguous_format)
+    copy = batched_like(input, index, src).clone(memory_format=contiguous_format)
     return copy.scatter_(dim, index, src, value=value, reduce=reduce)

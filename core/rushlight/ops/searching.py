@@ -15,6 +15,7 @@ from rushlight.ops.sorting import run_starts
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import wrap_dim
 from rushlight.tensors.tensor import Tensor, method
+from rushlight.tensors.wrappers import anywhere
 
 # Up to this many candidates, comparing with each is cheaper than sorting and bisecting them.
 _FEW_CANDIDATES = 16
@@ -91,7 +92,7 @@ def searchsorted(
                 f"searchsorted: the sorter must be int64 of shape {rows._impl.shape}, got "
                 f"{sorter.dtype} of shape {sorter._impl.shape}"
             )
-        if not sorter.is_meta and ((sorter < 0) | (sorter >= rows.shape[-1])).any():
+        if anywhere((sorter < 0) | (sorter >= rows.shape[-1])):
             raise RuntimeError("searchsorted: the sorter has an index that is out of range")
         rows = rows.gather(-1, sorter)
     places = _search(rows, values, right or side == "right")

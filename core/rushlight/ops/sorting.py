@@ -18,6 +18,7 @@ from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import wrap_dim
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import anywhere, innermost
 
 # topk sorts whole rows unless they are this many times longer than k, and have enough elements
 # between them to pay for a dozen more calls.
@@ -217,8 +218,8 @@ def _check_quantile(name: str, self: Tensor, q: Tensor, interpolation: str) -> N
         raise RuntimeError(
             f"{name}: expected both float32 or both float64, got {self.dtype} and {q.dtype}"
         )
-    if not q.is_meta and not ((q >= 0) & (q <= 1)).all():
-        raise RuntimeError(f"{name}: q must be from 0 to 1, got {q.tolist()}")
+    if anywhere(~((q >= 0) & (q <= 1))):
+        raise RuntimeError(f"{name}: q must be from 0 to 1, got {innermost(q).tolist()}")
 
 
 def _quantile(name: str, skips_nan: bool) -> None:

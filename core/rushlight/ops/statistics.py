@@ -15,6 +15,7 @@ from rushlight.ops.reductions import Dims, unreduce
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import anywhere
 
 _OVER = "Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None"
 
@@ -71,7 +72,7 @@ def _check_weights(name: str, weights: Tensor, count: int, floating: bool) -> No
             f"cov: {name} must be a vector of {count} {'floats' if floating else 'integers'}, got "
             f"{weights.dtype} of shape {weights._impl.shape}"
         )
-    if not weights.is_meta and not (weights >= 0).all():
+    if anywhere(~(weights >= 0)):
         raise RuntimeError(f"cov: {name} must not be negative")
 
 
@@ -104,7 +105,7 @@ def cov(self: Tensor, correction: int, fweights: Tensor | None, aweights: Tensor
             _check_weights(name, given, count, floating=name == "aweights")
             weights = weights * given.to(weights.dtype)
     total = weights.sum()
-    if (fweights is not None or aweights is not None) and not total.is_meta and total == 0:
+    if (fweights is not None or aweights is not None) and anywhere(total == 0):
         raise RuntimeError("cov: the weights sum to zero")
     centred = rows - (rows * weights).sum(1, keepdim=True) / total
     lost = 1 if aweights is None else (weights * aweights.to(weights.dtype)).sum() / total

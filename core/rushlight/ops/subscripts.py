@@ -29,6 +29,7 @@ from rushlight.tensors import dtypes
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, broadcast, span
 from rushlight.tensors.tensor import Tensor, method
+from rushlight.tensors.wrappers import is_batched
 
 Indices = tuple[Tensor | None, ...]
 _LONGEST_LIST_AS_TUPLE = 31
@@ -148,7 +149,9 @@ def index_put_(input: Tensor, indices: Any, values: Tensor, accumulate: bool = F
 @autocast.applied_to
 def index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Tensor:
     """``index_put_`` into a copy."""
-    return input.clone().index_put_(indices, values, accumulate)
+    return (
+        views.batched_like(input, values, *indices).clone().index_put_(indices, values, accumulate)
+    )
 
 
 def _index_tensor(data: Any, x: Tensor) -> Tensor:
@@ -178,7 +181,9 @@ def _canonical(item: Any, x: Tensor) -> Any:
     if isinstance(item, Tensor):
         if item.dtype is dtypes.uint8:
             return item.bool()
-        if item.ndim or item.dtype._category is not dtypes.Category.INTEGER or item.is_meta:
+        if item.ndim or item.dtype._category is not dtypes.Category.INTEGER:
+            return item
+        if item.is_meta or is_batched(item):  # it has no one value
             return item
     try:
         return operator.index(item)

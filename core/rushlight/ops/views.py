@@ -26,6 +26,7 @@ from rushlight.tensors import dtypes, strides
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
 from rushlight.tensors.tensor import Tensor, assemble, extend, settle
+from rushlight.tensors.wrappers import is_batched
 
 
 def _reshape_back(grad: Tensor, self_impl: TensorImpl) -> Tensor:
@@ -99,21 +100,10 @@ def as_strided(self: Tensor, size: Shape, stride: Shape, storage_offset: int | N
     return _as_strided(self, size, stride, skip)
 
 
-def _sample_shape(x: Tensor) -> Shape:
-    """Under ``vmap``, the shape of one sample of a batch."""
-    return x._impl.shape[1:]
-
-
-def _batch_view(args: list[Any], batched: list[bool]) -> Any:
-    x, size = args
-    return x.reshape(len(x), *strides.infer_shape("view", size, math.prod(_sample_shape(x))))
-
-
 @view_operator(
     "view(Tensor(a) self, int[] size) -> Tensor(a)",
     variants="",
     derivative=Derivative(self=_reshape_back),
-    batching=_batch_view,
 )
 def view(self: Tensor, size: Shape) -> Layout:
     """The same elements in the same order, with another shape. One size may be -1."""
@@ -166,16 +156,10 @@ def flatten(self: Tensor, start_dim: int, end_dim: int) -> Tensor:
     return self.reshape(*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
 
 
-def _batch_expand(args: list[Any], batched: list[bool]) -> Any:
-    x, size = args
-    return x.view(len(x), *[1] * (len(size) - x.ndim + 1), *_sample_shape(x)).expand(-1, *size)
-
-
 @view_operator(
     "expand(Tensor(a) self, int[] size) -> Tensor(a)",
     variants="method",
     derivative=Derivative(self=lambda grad: grad),
-    batching=_batch_expand,
 )
 def expand(self: Tensor, size: Shape) -> Layout:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
@@ -289,16 +273,9 @@ def movedim(self: Tensor, source: Shape, destination: Shape) -> Tensor:
     return self.permute([moved[d] if d in moved else next(others) for d in range(self.ndim)])
 
 
-def _batch_squeeze(args: list[Any], batched: list[bool]) -> Any:
-    x, dims = args
-    named = range(x.ndim - 1) if dims is None else wrap_dims("squeeze", dims, x.ndim - 1)
-    return x.squeeze([dim + 1 for dim in named if dim + 1 < x.ndim])
-
-
 @view_operator(
     "squeeze(Tensor(a) self, int[1]? dim=None) -> Tensor(a)",
     derivative=Derivative(self=_reshape_back),
-    batching=_batch_squeeze,
 )
 def squeeze(self: Tensor, dim: Shape | None) -> Layout:
     """Drop the dimensions of size 1: all of them, or those among ``dim``."""
@@ -311,9 +288,6 @@ def squeeze(self: Tensor, dim: Shape | None) -> Layout:
 @view_operator(
     "unsqueeze(Tensor(a) self, int dim) -> Tensor(a)",
     derivative=Derivative(self=lambda grad, dim: grad.squeeze(dim)),
-    batching=lambda args, batched: args[0].unsqueeze(
-        wrap_dim("unsqueeze", args[1], args[0].ndim) + 1
-    ),
 )
 def unsqueeze(self: Tensor, dim: int) -> Layout:
     """Insert a dimension of size 1."""
@@ -345,15 +319,9 @@ def _slice_backward(
     return whole
 
 
-def _past_batch(name: str, x: Tensor, dim: int) -> int:
-    """Under ``vmap``, where a dimension of one sample is in the batch."""
-    return _existing_dim(name, _sample_shape(x), dim) + 1
-
-
 @view_operator(
     "select.int(Tensor(a) self, int dim, SymInt index) -> Tensor(a)",
     derivative=Derivative(self=_select_backward),
-    batching=lambda args, batched: args[0].select(_past_batch("select", *args[:2]), args[2]),
 )
 def select(self: Tensor, dim: int, index: int) -> Layout:
     """The part at one index of a dimension, without that dimension."""
@@ -365,16 +333,11 @@ def select(self: Tensor, dim: int, index: int) -> Layout:
     return shape[:dim] + shape[dim + 1 :], steps[:dim] + steps[dim + 1 :], index % size * steps[dim]
 
 
-def _batch_slice(args: list[Any], batched: list[bool]) -> Any:
-    return slice(args[0], _past_batch("slice", *args[:2]), *args[2:])
-
-
 @view_operator(
     "slice.Tensor(Tensor(a) self, int dim=0, SymInt? start=None, SymInt? end=None,"
     " SymInt step=1) -> Tensor(a)",
     variants="",
     derivative=Derivative(self=_slice_backward),
-    batching=_batch_slice,
 )
 def slice(self: Tensor, dim: int, start: int | None, end: int | None, step: int) -> Layout:
     """``start:end:step`` of one dimension."""
@@ -500,8 +463,29 @@ def alias(self: Tensor) -> Layout:
 
 
 @view_operator(
-    "detach(Tensor(a) self) -> Tensor(a)", batching=lambda args, batched: args[0].detach()
+    "_spread(Tensor(a) self, Tensor other) -> Tensor(a)",
+    variants="",
+    derivative=Derivative(self=lambda grad: grad),
 )
+def _spread(self: Tensor, other: Tensor) -> Layout:
+    return self._impl.shape, self._impl.strides, 0
+
+
+_spread.crosses_devices = True
+
+
+def batched_like(tensor: Tensor, *others: Any) -> Tensor:
+    """The tensor; but under ``vmap``, repeated for each sample that any of the others has.
+
+    So a clone of it can be written with their values.
+    """
+    for other in others:
+        if isinstance(other, Tensor) and is_batched(other):
+            tensor = _spread.call(tensor, other)
+    return tensor
+
+
+@view_operator("detach(Tensor(a) self) -> Tensor(a)")
 def detach(self: Tensor) -> Layout:
     """The same memory, cut off from the graph. Autograd still notices writes to it."""
     return self._impl.shape, self._impl.strides, 0

@@ -107,6 +107,8 @@ def _transforming(
     key: DispatchKey, op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]
 ) -> Plan:
     """A transform sees the dense parts. Its wrappers have strides, so none can hold a result."""
+    if key is layers.BATCHED and not any(x._impl.level for x in tensors_in(args)):
+        return key.planner(op, keys, args)
     if op is _sparse_tensor or op is assign_:
         raise NotImplementedError(
             "inside vmap, grad or functionalize, a sparse tensor can only be a constant; make it "

@@ -14,6 +14,7 @@ from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
 from rushlight.tensors.storage import borrow
 from rushlight.tensors.tensor import Tensor, allocator, assemble
+from rushlight.tensors.wrappers import innermost, is_batched
 
 
 def dtype_of(array: NDArray[Any]) -> dtypes.dtype:
@@ -65,6 +66,13 @@ def _array_over(buffer: Any, offset: int, impl: TensorImpl) -> NDArray[Any]:
 
 def to_array(tensor: Tensor) -> NDArray[Any]:
     """The tensor's elements on the host: its very memory if it is on the CPU, else a copy."""
+    if tensor._impl.level:
+        if is_batched(tensor):
+            raise RuntimeError(
+                "vmap: the elements of one sample cannot be read, as tolist() and numpy() would; "
+                "return the tensor, or use stack() to join tensors"
+            )
+        tensor = innermost(tensor)
     impl, storage = tensor._impl, tensor.untyped_storage()
     if impl.device is CPU:
         return _array_over(storage.buffer, tensor._offset, impl)

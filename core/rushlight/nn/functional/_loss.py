@@ -11,6 +11,7 @@ from rushlight.nn import _reduction
 from rushlight.ops import loss_terms, losses
 from rushlight.tensors.strides import broadcast
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import anywhere, innermost
 
 __all__ = [
     "binary_cross_entropy",
@@ -185,8 +186,9 @@ def gaussian_nll_loss(
             1
         ]:
             raise ValueError(f"{name}: a var of shape {own} does not suit an input of {shape}")
-    if not variance.is_meta and (variance < 0).any():
-        raise ValueError(f"{name}: var must not be negative, got {variance.min().item()}")
+    if anywhere(variance < 0):
+        least = innermost(variance).min().item()
+        raise ValueError(f"{name}: var must not be negative, got {least}")
     variance = loss_terms.floored.call(variance, eps)
     terms = 0.5 * (variance.log() + (input - target).square() / variance)
     terms = terms + 0.5 * math.log(2 * math.pi) if full else terms

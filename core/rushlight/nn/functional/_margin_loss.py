@@ -16,6 +16,7 @@ from rushlight.ops.rectifiers import log_sigmoid
 from rushlight.ops.similarity import pairwise_distance
 from rushlight.tensors import dtypes
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import anywhere, first_where
 
 __all__ = [
     "cosine_embedding_loss",
@@ -142,8 +143,8 @@ def _check_classes(name: str, target: Tensor, least: int, classes: int) -> None:
     if target.dtype is not dtypes.int64:
         raise RuntimeError(f"{name}: class indices must be int64, got {target.dtype}")
     is_bad = (target < least) | (target >= classes)
-    if not target.is_meta and is_bad.any():
-        bad = target[is_bad][0].item()
+    if anywhere(is_bad):
+        bad = first_where(target, is_bad)
         raise RuntimeError(f"{name}: target {bad} is out of bounds for {classes} classes")
 
 

@@ -25,6 +25,7 @@ from rushlight.nn.modules.linear import Linear
 from rushlight.nn.modules.module import Module
 from rushlight.nn.modules.normalization import LayerNorm
 from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.wrappers import is_batched
 
 __all__ = [
     "Transformer",
@@ -58,6 +59,8 @@ def _detect_is_causal_mask(
     # A tracer cannot read the mask, and using it as it is gives the same results.
     if is_causal is not None or mask is None or has_torch_function([mask]) or mask.is_meta:
         return bool(is_causal)
+    if is_batched(mask):  # the answer is only a hint
+        return False
     size = mask.shape[-2] if size is None else size
     causal = Transformer.generate_square_subsequent_mask(size, mask.device)
     return mask.shape == causal.shape and mask.equal(causal.to(mask.dtype))

@@ -1,0 +1,137 @@
+"""Users' Functions and operators inside the transforms."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import rushlight as rl
+from rushlight.autograd import Function
+from rushlight.func import grad, hessian, jacfwd, jacrev, vmap
+from rushlight.testing import assert_close
+
+X, W = rl.tensor([[0.5, -1.0, 2.0], [1.5, 0.25, -0.5]]), rl.tensor([1.0, 2.0, 3.0])
+
+
+class Scaled(Function):
+    """``w * x ** 2``, whose backward is ten times too great, to show that it ran."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x, w, power):
+        return w * x**power, x.argmax()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        x, ctx.w, ctx.power = inputs
+        ctx.save_for_backward(x)
+        ctx.mark_non_differentiable(output[1])
+
+    @staticmethod
+    def backward(ctx, grad, _):
+        (x,), ten = ctx.saved_tensors, 10 * grad
+        return ten * ctx.w * ctx.power * x, ten * x * x if ctx.needs_input_grad[1] else None, None
+
+
+def scaled(x, w):
+    return Scaled.apply(x, w, 2)[0].sum()
+
+
+def test_a_generated_rule_keeps_the_backward_in_any_order():
+    assert_close(vmap(grad(scaled, (0, 1)), (0, None))(X, W), (20 * W * X, 10 * X * X))
+    total = grad(lambda x, w: vmap(scaled, (0, None))(x, w).sum(), (0, 1))(X, W)
+    assert_close(total, (20 * W * X, 10 * (X * X).sum(0)))
+    x, w = X.clone().requires_grad_(), W.clone().requires_grad_()
+    vmap(vmap(scaled), (0, None))(x, w).sum().backward()
+    assert_close((x.grad, w.grad), total)
+    assert_close(vmap(hessian(scaled), (0, None))(X, W), (20 * W).diag().expand(2, 3, 3))
+    assert_close(jacfwd(scaled)(X[0], W), 20 * W * X[0])
+
+
+def test_a_function_of_captured_tensors_keeps_their_history():
+    w = W.clone().requires_grad_()
+    grad(lambda k: k * scaled(X[0], w))(rl.tensor(1.0)).backward()
+    assert_close(w.grad, 10 * X[0] ** 2)
+
+
+class InNumpy(Function):
+    seen = None
+
+    @staticmethod
+    def forward(x):
+        return rl.from_numpy(np.cumsum(x.detach().numpy(), -1))
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
+
+    @staticmethod
+    def backward(ctx, grad):
+        return InNumpy.apply(grad.flip(-1)).flip(-1)
+
+    @staticmethod
+    def vmap(info, in_dims, x):
+        InNumpy.seen = info.batch_size, info.randomness, in_dims
+        return InNumpy.apply(x).movedim(0, 1), 1
+
+
+def test_a_rule_of_its_own_lets_a_function_leave_the_library():
+    assert_close(vmap(InNumpy.apply)(X), X.cumsum(1))
+    assert InNumpy.seen == (2, "error", (0,))
+    assert_close(vmap(jacrev(InNumpy.apply))(X), rl.ones(2, 3, 3).tril())
+
+
+def test_a_function_may_write_to_its_input():
+    class Double(Function):
+        generate_vmap_rule = True
+        forward = staticmethod(lambda x: x.mul_(2))
+        setup_context = staticmethod(lambda ctx, inputs, output: ctx.mark_dirty(output))
+        backward = staticmethod(lambda ctx, grad: grad * 20)
+
+    def function(x):
+        y = x * 1
+        assert Double.apply(y) is y
+        return y.sum()
+
+    assert_close(vmap(grad(function))(X), rl.full((2, 3), 20.0))
+    assert_close(grad(lambda x: vmap(function)(x).sum())(X), rl.full((2, 3), 20.0))
+
+
+def test_a_function_that_is_not_ready_is_refused():
+    class Old(Function):
+        forward = staticmethod(lambda ctx, x: x.sum())
+
+    class Plain(Scaled):
+        generate_vmap_rule = False
+
+    for transform in (grad, vmap):
+        with pytest.raises(RuntimeError, match="setup_context"):
+            transform(Old.apply)(X)
+    with pytest.raises(RuntimeError, match="generate_vmap_rule"):
+        vmap(Plain.apply, (0, None, None))(X, W, 2)
+
+
+def test_an_operator_loops_with_one_warning_until_it_has_a_rule():
+    calls = []
+
+    @rl.library.custom_op("mapped::shift", mutates_args=())
+    def shift(x: rl.Tensor, y: rl.Tensor, *, by: float = 1) -> list[rl.Tensor]:
+        calls.append(x.shape)
+        return [rl.from_numpy(x.detach().numpy() + by), x * y]
+
+    shift.register_autograd(lambda ctx, grads: (grads[0], None))
+    function = vmap(lambda x: shift(x, W, by=2))
+    with pytest.warns(UserWarning, match="mapped.shift"):
+        assert_close(function(X), [X + 2, X * W])
+    with warnings.catch_warnings(action="error"):
+        assert_close(grad(lambda x: function(x)[0].sum())(X), rl.ones(2, 3))
+    assert calls == [(3,)] * 4
+
+    @shift.register_vmap
+    def _(info, in_dims, x, y, *, by):
+        assert in_dims == (0, None)
+        return shift(x, y, by=by), 0
+
+    assert_close(function(X), [X + 2, X * W])
+    assert calls[4:] == [(2, 3)]
