@@ -11,8 +11,7 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +19,13 @@ import numpy as np
 import rushlight
 from rushlight import Tensor, plugin
 from rushlight_cpu_llvm import jit, launcher
-from rushlight_cpu_llvm.values import I64, U8
+from rushlight_cpu_llvm.values import U8
 
 _PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
 _SPIN, _BRIEFLY = "OPENBLAS_THREAD_TIMEOUT", "18"  # 2 ** 18 cycles; by default, 2 ** 28
-_TASK_COST = 1 << 15  # the least that is worth a task, in the units of ``Routine``'s cost
+_TASK_COST = 1 << 15  # the least that is worth a task, in the units of ``call``'s cost
 _CALL_COST = 1 << 9  # of a call, however small its matrix
-_LARGE = 1 << 23  # the least cost at which a routine's own threads pay
+_LARGE = 1 << 27  # the least cost at which a routine's own threads pay
 _MOST_TASKS = 64  # OpenBLAS has buffers for a fixed number of callers
 _LINE = 64  # bytes, to which workspaces are aligned, since alignment can change the rounding
 
@@ -41,10 +40,6 @@ class Work(NamedTuple):
 
     dtype: np.dtype[Any]
     size: int | None = None
-
-
-#: Stands for the next tensor of a call, which has one matrix, vector or number for each call.
-OPERAND = object()
 
 
 @functools.cache
@@ -62,7 +57,9 @@ def _library() -> tuple[dict[str, Any], list[Any]]:
 
     modules: list[Any] = [cython_blas, cython_lapack]
     capsules = {name: each for module in modules for name, each in module.__pyx_capi__.items()}
-    return capsules, ThreadpoolController().select(user_api="blas").lib_controllers
+    found = ThreadpoolController().select(user_api="blas").lib_controllers
+    # Each wheel brings its own copy; other builds share one.
+    return capsules, [each for each in found if "scipy.libs" in each.filepath] or found
 
 
 def _address(name: str) -> int:
@@ -74,16 +71,14 @@ def _address(name: str) -> int:
     return int(pointer(("PyCapsule_GetPointer", api))(capsule, text))
 
 
-@contextmanager
-def _library_threads(count: int) -> Iterator[None]:
+def _with_library_threads(count: int, launch: launcher.Launch, arguments: list[Any]) -> None:
     """The setting is the whole process's, so callers take turns, and each puts it back."""
     with _lock:
-        before = [(each, each.get_num_threads()) for each in _library()[1]]
-        changed = [(each, old) for each, old in before if old != count]
+        changed = [(x, old) for x in _library()[1] if (old := x.get_num_threads()) != count]
         try:
             for each, _ in changed:
                 each.set_num_threads(count)
-            yield
+            launch(*arguments)
         finally:
             for each, old in changed:
                 each.set_num_threads(old)
@@ -102,7 +97,7 @@ def _emit(kinds: str, task: launcher.Task) -> None:
                 slot = next(slots)
                 pointers.append(task.array(slot, U8) + at * task.integer(slot + 1))
             else:
-                pointers.append(work + words.cast(I64)[0] if kind == "w" else words)
+                pointers.append(work + words[0] if kind == "w" else words)
         b.call(routine, None, *pointers)
 
 
@@ -119,7 +114,7 @@ def _sized(name: str, address: int, arguments: tuple[Any, ...]) -> Iterator[Any]
     buffers: list[Any] = []
     answers = {}
     for at, each in enumerate(arguments):
-        is_blank = each is OPERAND or isinstance(each, Work)
+        is_blank = isinstance(each, (rushlight.dtype, Work))
         buffers.append(ctypes.create_string_buffer(64 if is_blank else _constant(name, each)))
         if isinstance(each, Work) and each.size is None:
             answers[at] = np.frombuffer(buffers[-1], each.dtype)
@@ -134,12 +129,8 @@ def _sized(name: str, address: int, arguments: tuple[Any, ...]) -> Iterator[Any]
             yield each
 
 
-class Routine:
-    """One routine, with all of its arguments but the tensors.
-
-    An argument is an int, a letter, a NumPy scalar, ``Work`` or ``OPERAND``. ``cost`` is roughly
-    the number of multiplications for one matrix.
-    """
+class _Routine:
+    """One routine with its arguments, among which a dtype stands for a tensor."""
 
     def __init__(self, name: str, dtype: np.dtype[Any], cost: int, *arguments: Any) -> None:
         name = _PREFIXES[dtype.name] + name
@@ -149,32 +140,60 @@ class Routine:
             if isinstance(each, Work):
                 kinds, words = kinds + "w", words + self._work_bytes.to_bytes(16, "little")
                 self._work_bytes += -(-(each.size or 1) * each.dtype.itemsize // _LINE) * _LINE
+            elif isinstance(each, rushlight.dtype):
+                kinds, words = kinds + "o", words + bytes(16)
             else:
-                kinds += "o" if each is OPERAND else "c"
-                words += _constant(name, 0 if each is OPERAND else each)
+                kinds, words = kinds + "c", words + _constant(name, each)
         self._words = np.frombuffer(words, np.int64).tolist()
         emit = functools.partial(_emit, kinds)
         self._function = jit.load(f"lapack {kinds}", launcher.task_function(emit))
 
-    def __call__(self, batch: tuple[int, ...], *operands: Tensor) -> None:
-        """One stride must step through each operand's leading ``batch`` dimensions."""
-        count, threads = math.prod(batch), launcher.thread_count()
+    def bound(
+        self, batch: tuple[int, ...], threads: int, itemsizes: list[int]
+    ) -> Callable[..., None]:
+        """A function of the operands, through whose ``batch`` dimensions one stride must step."""
+        count = math.prod(batch)
         innermost = max([dim for dim, size in enumerate(batch) if size > 1], default=None)
         is_large = self._cost >= _LARGE and count < threads
-        tasks = (
-            1 if is_large else min(count, threads, _MOST_TASKS, count * self._cost // _TASK_COST)
-        )
-        per_task = -(-count // max(tasks, 1))
-        tasks = -(-count // per_task)
-        work = rushlight.empty(
-            tasks * self._work_bytes + _LINE, dtype=rushlight.uint8, device="cpu"
-        )
-        signature, given = [launcher.array_code(1, True)], [*plugin.memory(work)]
-        for each in operands:
-            size = each.element_size()
+        most = 1 if is_large else min(threads, _MOST_TASKS, count * self._cost // _TASK_COST)
+        per_task = -(-count // max(most, 1))
+        tasks, signature = -(-count // per_task), [launcher.array_code(1, True)]
+        for size in itemsizes:
             signature += launcher.array_code(size, False), launcher.INTEGER
-            given += *plugin.memory(each), 0 if innermost is None else each.stride(innermost) * size
         parameters = [self._address, count, per_task, self._work_bytes, *self._words]
         launch = launcher.bind(self._function, signature, parameters, tasks, long=True)
-        with _library_threads(threads if is_large else 1):
-            launch(*given)
+
+        def run(*operands: Tensor) -> None:
+            given = [np.empty(tasks * self._work_bytes + _LINE, np.uint8), 0]
+            for each, size in zip(operands, itemsizes, strict=True):
+                step = 0 if innermost is None else each.stride(innermost) * size
+                given += *plugin.memory(each), step
+            _with_library_threads(threads if is_large else 1, launch, given)
+
+        return run
+
+
+@functools.lru_cache(maxsize=256)
+def _bound(
+    name: str,
+    dtype: rushlight.dtype,
+    batch: tuple[int, ...],
+    threads: int,
+    cost: int,
+    *arguments: Any,
+) -> Callable[..., None]:
+    itemsizes = [each.itemsize for each in arguments if isinstance(each, rushlight.dtype)]
+    return _Routine(name, plugin.numpy_dtype(dtype), cost, *arguments).bound(
+        batch, threads, itemsizes
+    )
+
+
+def call(name: str, like: Tensor, cost: int, *arguments: Any) -> None:
+    """Call a routine once for each matrix of ``like``, whose dtype gives the name its prefix.
+
+    An argument is an int, a letter, a NumPy scalar, ``Work``, or a tensor with a part per call.
+    ``cost`` is roughly the number of multiplications in one call.
+    """
+    fixed = [each.dtype if isinstance(each, Tensor) else each for each in arguments]
+    run = _bound(name, like.dtype, like.shape[:-2], launcher.thread_count(), cost, *fixed)
+    run(*[each for each in arguments if isinstance(each, Tensor)])

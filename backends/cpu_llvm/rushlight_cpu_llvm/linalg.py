@@ -14,18 +14,10 @@ from numpy.typing import NDArray
 
 import rushlight
 from rushlight import Tensor, plugin
-from rushlight_cpu_llvm.lapack import OPERAND, Routine, Work
+from rushlight_cpu_llvm.lapack import Work, call
 
 _INT = np.dtype(np.int32)
 _IGNORED = Work(_INT, 8)  # for a status that can report only bad arguments, or an unwanted result
-_routine = functools.lru_cache(maxsize=256)(Routine)
-
-
-def _call(name: str, like: Tensor, cost: int, *arguments: Any) -> None:
-    """Call a routine once for each matrix of ``like``, with tensors among the arguments."""
-    fixed = [OPERAND if isinstance(each, Tensor) else each for each in arguments]
-    routine = _routine(name, plugin.numpy_dtype(like.dtype), cost, *fixed)
-    routine(tuple(like.shape[:-2]), *[each for each in arguments if isinstance(each, Tensor)])
 
 
 def _work(like: Tensor, size: int | None = None) -> Work:
@@ -51,17 +43,29 @@ def _copy_by_columns(A: Tensor) -> Tensor:
     return A.new_empty(A.mT.shape).mT.copy_(A)
 
 
+@functools.lru_cache(maxsize=16)
+def _places(n: int) -> tuple[Tensor, Tensor]:
+    columns = rushlight.from_numpy(np.arange(n, dtype=np.int32))
+    return columns.unsqueeze(1), columns
+
+
+def _triangle(A: Tensor, upper: bool = False) -> Tensor:
+    """``tril`` or ``triu``, in a fifth of their time for a small matrix."""
+    rows, columns = _places(A.shape[-1])
+    return A.where(rows <= columns if upper else rows >= columns, 0)
+
+
 def solve_triangular(X: Tensor, A: Tensor, B: Tensor, upper: bool, unit: bool) -> None:
     """To LAPACK, a matrix that is stored by rows is its own transpose."""
     (n, k), is_by_rows = X.shape[-2:], A.stride(-1) == 1
     A, one = _dense(A, 2) if is_by_rows else _by_columns(A), plugin.numpy_dtype(X.dtype).type(1)
     letters = "L", "LU"[upper != is_by_rows], "NT"[is_by_rows], "NU"[unit]
-    _call("trsm", X, n * n * k, *letters, n, k, one, A, n, X.copy_(B), n)
+    call("trsm", X, n * n * k, *letters, n, k, one, A, n, X.copy_(B), n)
 
 
 def cholesky(L: Tensor, info: Tensor, A: Tensor, upper: bool) -> None:
-    n = L.copy_(A.triu() if upper else A.tril()).shape[-1]
-    _call("potrf", L, n**3 // 3, "LU"[upper], n, L, n, info)
+    n = L.copy_(_triangle(A, upper)).shape[-1]
+    call("potrf", L, n**3 // 3, "LU"[upper], n, L, n, info)
     is_nan, status = np.isnan(_array(L).diagonal(0, -2, -1)), _array(info)
     if is_nan.any():  # which OpenBLAS takes for positive
         status[...] = np.where(is_nan.any(-1) & (status == 0), is_nan.argmax(-1) + 1, status)
@@ -69,12 +73,12 @@ def cholesky(L: Tensor, info: Tensor, A: Tensor, upper: bool) -> None:
 
 def lu(LU: Tensor, pivots: Tensor, info: Tensor, A: Tensor) -> None:
     m, n = A.shape[-2:]
-    _call("getrf", LU, m * n * min(m, n), m, n, LU.copy_(A), m, pivots, info)
+    call("getrf", LU, m * n * min(m, n), m, n, LU.copy_(A), m, pivots, info)
 
 
 def _solve(name: str, letter: str, X: Tensor, factors: Tensor, pivots: Tensor, B: Tensor) -> None:
     (n, k), factors, pivots = X.shape[-2:], _by_columns(factors), _dense(pivots, 1)
-    _call(name, X, n * n * k, letter, n, k, factors, n, pivots, X.copy_(B), n, _IGNORED)
+    call(name, X, n * n * k, letter, n, k, factors, n, pivots, X.copy_(B), n, _IGNORED)
 
 
 def lu_solve(X: Tensor, LU: Tensor, pivots: Tensor, B: Tensor, adjoint: bool) -> None:
@@ -83,8 +87,8 @@ def lu_solve(X: Tensor, LU: Tensor, pivots: Tensor, B: Tensor, adjoint: bool) ->
 
 def ldl(LD: Tensor, pivots: Tensor, info: Tensor, A: Tensor, hermitian: bool) -> None:
     n, name = A.shape[-1], "hetrf" if hermitian and A.is_complex() else "sytrf"
-    with _Finite(LD.copy_(A.tril()), info, LD):
-        _call(name, LD, n**3 // 3, "L", n, LD, n, pivots, _work(A), info)
+    with _Finite(LD.copy_(_triangle(A)), info, LD):
+        call(name, LD, n**3 // 3, "L", n, LD, n, pivots, _work(A), info)
 
 
 def ldl_solve(X: Tensor, LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool) -> None:
@@ -93,12 +97,12 @@ def ldl_solve(X: Tensor, LD: Tensor, pivots: Tensor, B: Tensor, hermitian: bool)
 
 def geqrf(packed: Tensor, tau: Tensor, A: Tensor) -> None:
     m, n = A.shape[-2:]
-    _call("geqrf", A, 2 * m * n * min(m, n), m, n, packed.copy_(A), m, tau, _work(A), _IGNORED)
+    call("geqrf", A, 2 * m * n * min(m, n), m, n, packed.copy_(A), m, tau, _work(A), _IGNORED)
 
 
 def householder_product(Q: Tensor, packed: Tensor, tau: Tensor) -> None:
     (m, n), k, name = Q.shape[-2:], tau.shape[-1], "ungqr" if Q.is_complex() else "orgqr"
-    _call(name, Q, 2 * m * n * k, m, n, k, Q.copy_(packed), m, _dense(tau, 1), _work(Q), _IGNORED)
+    call(name, Q, 2 * m * n * k, m, n, k, Q.copy_(packed), m, _dense(tau, 1), _work(Q), _IGNORED)
 
 
 class _Finite:
@@ -131,7 +135,7 @@ def _iterate(name: str, A: Tensor, results: list[Tensor], *arguments: Any) -> No
     """Call a routine that destroys ``A`` and may not converge. Its status is its last argument."""
     info, (m, n) = A.new_empty(A.shape[:-2], dtype=rushlight.int32), A.shape[-2:]
     with _Finite(A, info):
-        _call(name, A, 8 * m * n * min(m, n), *arguments, info)
+        call(name, A, 2 * m * n * min(m, n), *arguments, info)
     if (status := _array(info)).any():
         _spoil(status != 0, *results)
 
@@ -143,11 +147,11 @@ def _eigh(values: Tensor, V: Tensor, job: str) -> None:
 
 
 def eigh(values: Tensor, V: Tensor, A: Tensor) -> None:
-    _eigh(values, V.copy_(A.tril()), "V")
+    _eigh(values, V.copy_(_triangle(A)), "V")
 
 
 def eigvalsh(values: Tensor, A: Tensor) -> None:
-    _eigh(values, _copy_by_columns(A.tril()), "N")
+    _eigh(values, _copy_by_columns(_triangle(A)), "N")
 
 
 def _eig(values: Tensor, V: Tensor | None, A: Tensor) -> None:
