@@ -10,6 +10,7 @@ import re
 import types
 
 import cupy
+import numpy as np
 import pytest
 from cupy.cuda import nccl
 
@@ -140,7 +141,7 @@ def test_every_function_calls_cupy_as_it_is_declared(real_driver, calls):
     }
     for name, function in functions(real_driver).items():
         given = arguments | ({"source": ""} if name == "compile_cubin" else {})
-        if name != "gemm":
+        if name not in ("gemm", "array", "call_libraries"):
             function(*[given[each] for each in inspect.signature(function).parameters])
     copy = {"dst": ADDRESS, "src": ADDRESS + 1, "size": 1 << 33, "stream": ADDRESS}
     assert calls["memcpyAsync"] == copy | {"kind": cupy.cuda.runtime.memcpyDefault}
@@ -169,6 +170,20 @@ def test_each_argument_of_a_product_reaches_its_parameter(real_driver, calls, ba
     assert calls[name] == expected | {"algo": cupy.cuda.cublas.CUBLAS_GEMM_DEFAULT}
     del real_driver._local.handles
     assert calls["destroy"] == {"handle": ADDRESS}
+
+
+def test_an_array_is_a_strided_view_and_a_missing_library_is_named(real_driver):
+    """Neither takes a GPU."""
+    real_driver.get_device = lambda: 0
+    x = real_driver.array(ADDRESS, 48, (2, 3), np.dtype("complex64"), (8, 16))
+    assert (x.data.ptr, x.shape, x.strides, x.dtype) == (ADDRESS, (2, 3), (8, 16), "complex64")
+
+    def load(xp, dense, name):
+        assert (xp, dense.__name__) == (cupy, "cupyx.scipy.linalg")
+        raise ImportError(name)
+
+    with pytest.raises(RuntimeError, match="extra math12 or math13"):
+        real_driver.call_libraries(load, ["libcusolver"])
 
 
 def test_the_numbers_of_the_types_are_cupys():

@@ -17,7 +17,7 @@ def rushlight_device() -> plugin.DeviceInfo:
 
 @plugin.hookimpl
 def rushlight_register(registry: plugin.Registry) -> None:
-    from rushlight_cuda_cupy import matmul, sort
+    from rushlight_cuda_cupy import libraries, matmul, sort
     from rushlight_cuda_cupy.renderer import CudaRenderer
 
     registry.renderer(CudaRenderer())
@@ -26,3 +26,5 @@ def rushlight_register(registry: plugin.Registry) -> None:
         registry.planner(name, matmul.plan_matmul)
     registry.planner("aten.linear", matmul.plan_linear)
     registry.kernel("prims.argsort", sort.argsort)
+    for name, kernel in libraries.KERNELS.items():
+        registry.kernel(name, kernel)

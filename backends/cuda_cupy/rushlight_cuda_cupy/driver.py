@@ -224,6 +224,31 @@ def gemm(
         )
 
 
+# cuSOLVER and cuFFT
+
+
+def array(
+    address: int, nbytes: int, shape: tuple[int, ...], dtype: Any, strides: tuple[int, ...]
+) -> Any:
+    """CuPy's view of memory that the caller keeps alive. The strides count bytes."""
+    memory = cupy.cuda.UnownedMemory(address, nbytes, None, get_device())
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
+
+
+def call_libraries(function: Callable[..., None], arguments: list[Any]) -> None:
+    """Call it with ``cupy`` and ``cupyx.scipy.linalg`` first. A failed routine raises in it."""
+    try:
+        import cupyx.scipy.linalg
+
+        with cupyx.errstate(linalg="raise"):
+            function(cupy, cupyx.scipy.linalg, *arguments)
+    except ImportError as error:  # each library loads at its first call
+        raise RuntimeError(
+            "the cuSOLVER or cuFFT library is missing: install rushlight-cuda-cupy with the extra "
+            "math12 or math13"
+        ) from error
+
+
 # NCCL
 
 

@@ -238,6 +238,22 @@ def gemm(transposed, sizes, batch, types, alpha, a, b, beta, c):
     current_stream().add(run)
 
 
+def array(address, nbytes, shape, dtype, strides):
+    if memory.place_of(address, nbytes) != _thread.device:
+        raise Fault("an array is not in this device's memory")
+    return np.ndarray(shape, dtype, (ctypes.c_char * nbytes).from_address(address), 0, strides)
+
+
+def call_libraries(function, arguments):
+    from .libraries import MODULES
+
+    def run():
+        with np.errstate(all="ignore"):
+            function(*MODULES, *arguments)
+
+    current_stream().add(run)
+
+
 # NCCL. The ranks are threads.
 
 _NCCL_TYPES = {0: "i1", 1: "u1", 2: "i4", 4: "i8", 6: "f2", 7: "f4", 8: "f8", 9: ml_dtypes.bfloat16}
