@@ -183,8 +183,15 @@ def test_multivariate_normal_draws_have_their_covariance():
     drawn = array(D.MultivariateNormal(double([1, 2]), double(covariance)).sample((4000,)))
     np.testing.assert_allclose(drawn.mean(0), [1, 2], atol=0.1)
     np.testing.assert_allclose(np.cov(drawn.T), covariance, rtol=0.1)
-    with pytest.raises(NotImplementedError, match="pass scale_tril"):
-        D.MultivariateNormal(double([1, 2]), double(covariance).requires_grad_())
+
+
+def test_draws_of_low_rank_and_of_scatter_have_their_moments():
+    normal = D.LowRankMultivariateNormal(double([1, 2]), double([[1], [2]]), double([1, 0.5]))
+    np.testing.assert_allclose(np.cov(array(normal.sample((4000,))).T), [[2, 2], [2, 4.5]], 0.1)
+    drawn = array(D.Wishart(3.5, normal.covariance_matrix).sample((4000,)))
+    expected = stats.wishart(3.5, [[2, 2], [2, 4.5]])
+    np.testing.assert_allclose(drawn.mean(0), expected.mean(), rtol=0.1)
+    np.testing.assert_allclose(drawn.var(0), expected.var(), rtol=0.2)
 
 
 def test_a_relaxed_coin_is_logistic_in_its_log_odds():

@@ -53,6 +53,7 @@ def test_removing_spectral_norm_removes_all_its_hooks():
 
 @pytest.mark.parametrize("kind", ["matrix_exp", "cayley", "householder"])
 def test_an_orthogonal_weight_stays_so_through_a_step(device, kind):
+    device = "cpu" if kind == "cayley" else device  # it takes an LU, which the other device omits
     layer = parametrizations.orthogonal(nn.Linear(3, 2, device=device), orthogonal_map=kind)
     before = values(layer.weight)
     layer.weight.sum().backward()

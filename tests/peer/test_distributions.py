@@ -24,6 +24,10 @@ Bernoulli(p); Bernoulli(logits=r); Binomial(5, p); Binomial(5, logits=r); Poisso
 NegativeBinomial(a, p); Categorical(p); Categorical(logits=r); OneHotCategorical(p)
 Multinomial(4, logits=r); Independent(Normal(r, a), 1); Uniform(p / 2, p)
 """
+GAUSSIANS = """
+MultivariateNormal(r, scale_tril=(p.T @ p).tril()); MultivariateNormal(r, p.T @ p + a.diag())
+MultivariateNormal(r, precision_matrix=p.T @ p + a.diag()); LowRankMultivariateNormal(r, p.T, a)
+"""
 COMPOSED = """
 Independent(Bernoulli(p), 0); OneHotCategoricalStraightThrough(logits=r)
 MixtureSameFamily(Categorical(p), Normal(r, a)); MixtureSameFamily(Categorical(p), Gamma(p, b))
@@ -34,8 +38,7 @@ TransformedDistribution(Normal(r, a), [SigmoidTransform(), PowerTransform(b), Ex
 TransformedDistribution(Laplace(r, a), ComposeTransform([SoftplusTransform(), ExpTransform().inv]))
 TransformedDistribution(Normal(r, a), IndependentTransform(ExpTransform(), 1))
 TransformedDistribution(Normal(r, a), [])
-MultivariateNormal(r, scale_tril=(p.T @ p).tril()); MultivariateNormal(r, (p.T @ p + a.diag()).data)
-MultivariateNormal(r, precision_matrix=(p.T @ p + a.diag()).data)
+Wishart(b[:2] + 4, p.T @ p + a.diag()); Wishart(3.5, precision_matrix=p.T @ p + a.diag())
 """
 
 
@@ -81,7 +84,8 @@ list(d.arg_constraints); d.log_prob(x * t.nan); d.log_prob(x.new_ones(7, 7))
 """
 
 
-@pytest.mark.parametrize("expression", listed(PLAIN) + listed(COMPOSED))
+@pytest.mark.filterwarnings("ignore:Singular sample")  # PyTorch's Wishart says so of sound ones
+@pytest.mark.parametrize("expression", listed(PLAIN) + listed(GAUSSIANS) + listed(COMPOSED))
 def test_a_distribution_answers_as_pytorchs(torch, expression):
     torch.manual_seed(0)
     drawn = evaluate(torch, expression)[0].sample((4, 1)).numpy()
@@ -105,9 +109,10 @@ def test_a_distribution_answers_as_pytorchs(torch, expression):
         assert_same(answers[0][query], theirs, query)
 
 
-def test_divergences_and_their_gradients_are_pytorchs(torch):
+@pytest.mark.parametrize("family", [PLAIN, GAUSSIANS], ids=["plain", "gaussians"])
+def test_divergences_and_their_gradients_are_pytorchs(torch, family):
     made = functools.cache(evaluate)
-    for first, second in itertools.product(listed(PLAIN), repeat=2):
+    for first, second in itertools.product(listed(family), repeat=2):
         results, make = [], evaluate if first == second else made  # a backward pass needs its own
         for t in (rushlight, torch):
             (p, leaves), (q, more) = make(t, first), make(t, second, seed=1)
@@ -170,7 +175,8 @@ def test_constraints_check_as_pytorchs(torch):
             eval(name, dict(vars(t.distributions.constraints))) for t in (rushlight, torch)
         )
         # PyTorch judges definiteness only in a batch that is all symmetric.
-        values = batch + batch.swapaxes(1, 2) if name == "positive_definite" else batch
-        assert_same(mine.check(rushlight.tensor(values)), other.check(torch.tensor(values)), name)
+        values = batch + batch.swapaxes(1, 2) if name.endswith("definite") else batch
+        given = rushlight.tensor(values, device="cpu" if "semi" in name else None)  # it takes eigh
+        assert_same(mine.check(given), other.check(torch.tensor(values)), name)
         assert (mine.event_dim, mine.is_discrete) == (other.event_dim, other.is_discrete), name
         assert repr(mine) == repr(other)

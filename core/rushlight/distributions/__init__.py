@@ -29,7 +29,11 @@ from rushlight.distributions._discrete import (
     Poisson,
 )
 from rushlight.distributions._gamma import Beta, Chi2, Dirichlet, Gamma, StudentT
-from rushlight.distributions._multivariate import MultivariateNormal
+from rushlight.distributions._multivariate import (
+    LowRankMultivariateNormal,
+    MultivariateNormal,
+    Wishart,
+)
 from rushlight.distributions._relaxed import RelaxedBernoulli
 from rushlight.distributions.distribution import Distribution
 from rushlight.distributions.kl import kl_divergence, register_kl
@@ -41,7 +45,7 @@ __all__ = [
     *("MixtureSameFamily", "Multinomial", "NegativeBinomial", "Normal", "OneHotCategorical"),
     *("OneHotCategoricalStraightThrough", "Poisson", "StudentT", "TransformedDistribution"),
     *("Uniform", "constraints", "kl", "kl_divergence", "register_kl", "transforms", "utils"),
-    *("MultivariateNormal", "RelaxedBernoulli"),
+    *("LowRankMultivariateNormal", "MultivariateNormal", "RelaxedBernoulli", "Wishart"),
     *transforms.__all__,
 ]
 
@@ -53,7 +57,7 @@ _FAMILIES = {
         "bernoulli binomial categorical multinomial negative_binomial one_hot_categorical poisson"
     ),
     "_gamma": "beta chi2 dirichlet gamma studentT",
-    "_multivariate": "multivariate_normal",
+    "_multivariate": "lowrank_multivariate_normal multivariate_normal wishart",
     "_relaxed": "relaxed_bernoulli",
 }
 for _family, _names in _FAMILIES.items():

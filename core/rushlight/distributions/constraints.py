@@ -15,7 +15,7 @@ __all__ = [
     *("interval", "is_dependent", "less_than", "lower_cholesky", "lower_triangular", "multinomial"),
     *("nonnegative", "nonnegative_integer", "one_hot", "positive", "positive_definite"),
     *("positive_integer", "real", "real_vector", "simplex", "square", "stack", "symmetric"),
-    "unit_interval",
+    *("positive_semidefinite", "unit_interval"),
 ]
 
 _TOLERANCE = 1e-6
@@ -244,11 +244,16 @@ class _Symmetric(_Square):
 
 class _PositiveDefinite(_Symmetric):
     def check(self, value: Tensor) -> Tensor:
-        valid, rest = super().check(value), value.detach()
-        while min(rest.shape[-2:]):  # every pivot of Gaussian elimination must be positive
-            valid = valid & (rest[..., 0, 0] > 0)
-            rest = rest[..., 1:, 1:] - rest[..., 1:, :1] / rest[..., :1, :1] * rest[..., :1, 1:]
-        return valid
+        valid, is_square = super().check(value), value.shape[-2] == value.shape[-1]
+        return valid & self._is_positive(value.detach()) if is_square else valid
+
+    def _is_positive(self, value: Tensor) -> Tensor:
+        return rushlight.linalg.cholesky_ex(value).info == 0
+
+
+class _PositiveSemidefinite(_PositiveDefinite):
+    def _is_positive(self, value: Tensor) -> Tensor:
+        return (rushlight.linalg.eigvalsh(value.nan_to_num()) >= 0).all(-1)
 
 
 class _Cat(Constraint):
@@ -298,4 +303,4 @@ positive, nonnegative, unit_interval = greater_than(0.0), greater_than_eq(0.0), 
 nonnegative_integer, positive_integer = _IntegerGreaterThan(0), _IntegerGreaterThan(1)
 square, symmetric, positive_definite = _Square(), _Symmetric(), _PositiveDefinite()
 lower_triangular, lower_cholesky = _LowerTriangular(), _LowerCholesky()
-corr_cholesky = _CorrCholesky()
+corr_cholesky, positive_semidefinite = _CorrCholesky(), _PositiveSemidefinite()

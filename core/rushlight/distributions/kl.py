@@ -28,6 +28,7 @@ from rushlight.distributions._discrete import (
     weighted,
 )
 from rushlight.distributions._gamma import Beta, Dirichlet, Gamma, log_beta
+from rushlight.distributions._multivariate import LowRankMultivariateNormal, MultivariateNormal
 from rushlight.distributions.distribution import Distribution
 from rushlight.distributions.utils import _sum_rightmost
 from rushlight.ops.rectifiers import log_sigmoid
@@ -245,3 +246,14 @@ def _transformed(p: TransformedDistribution, q: TransformedDistribution) -> Tens
     if p.transforms != q.transforms or p.event_shape != q.event_shape:
         raise NotImplementedError("kl_divergence: p and q must have equal transforms and events")
     return kl_divergence(p.base_dist, q.base_dist)
+
+
+_GAUSSIANS = MultivariateNormal, LowRankMultivariateNormal
+
+
+@_for_each(_GAUSSIANS, *_GAUSSIANS)
+def _gaussians(p: Any, q: Any) -> Tensor:
+    if p.event_shape != q.event_shape:
+        raise ValueError(f"kl_divergence: event shapes {p.event_shape} and {q.event_shape} differ")
+    offset = q._whitened_size((p.loc - q.loc).unsqueeze(-1))
+    return q._log_volume() - p._log_volume() + (p._spread_in(q) + offset - p.loc.size(-1)) / 2

@@ -8,8 +8,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as _np
-
 import rushlight as _rushlight
 from rushlight.autograd import no_grad as _no_grad
 from rushlight.random import Generator as _Generator
@@ -182,11 +180,12 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: _Generator | None = 
     if tensor.is_meta or not tensor.numel():
         return tensor
     drawn = tensor.new_empty(tensor.shape, dtype=_wide(tensor)).normal_(generator=generator)
-    matrix = drawn.flatten(1).numpy(force=True)
+    from rushlight.nn.utils._orthogonal import orthonormalized  # whose package imports this module
+
+    matrix = drawn.flatten(1)
     is_wide = matrix.shape[0] < matrix.shape[1]
-    q, r = _np.linalg.qr(matrix.T if is_wide else matrix)
-    q *= _np.copysign(1, r.diagonal()) * gain  # without the signs, q would not be uniform
-    return tensor.copy_(_rushlight.from_numpy(q.T if is_wide else q).reshape(tensor.shape))
+    q = orthonormalized(matrix.T).T if is_wide else orthonormalized(matrix)
+    return tensor.copy_((q * gain).reshape(tensor.shape))
 
 
 @_no_grad()

@@ -86,6 +86,23 @@ def solve_from_right(A: Tensor, B: Tensor, upper: bool, unit: bool = False) -> T
 # Cholesky
 
 
+def _lower_root(A: Tensor) -> Tensor:
+    """Factor the leading half, take its part out of the trailing half, and factor that."""
+    if (half := A.shape[-1] // 2) == 0:
+        return A.real.sqrt().to(A.dtype)
+    first = _lower_root(A[..., :half, :half])
+    below = solve_from_right(first.mH, A[..., half:, :half], upper=True)
+    last = _lower_root(A[..., half:, half:] - below @ below.mH)
+    return cat([cat([first, below.new_zeros(below.mT.shape)], -1), cat([below, last], -1)], -2)
+
+
+def _cholesky_by_halves(self: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
+    L = _lower_root(self.mT if upper else self)
+    has_failed = ~(diagonal(L).real > 0)
+    info = where(has_failed.any(-1), has_failed.int().argmax(-1) + 1, 0)
+    return by_columns(L.mT if upper else L), info.int()
+
+
 def _cholesky_backward(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
     grad, L = (grad.mH, result.mH) if upper else (grad, result)
     lower = (L.mH @ grad).tril()
@@ -96,6 +113,7 @@ def _cholesky_backward(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
 @library_operator(
     "cholesky(Tensor self, bool upper) -> (Tensor factor, Tensor info)",
     derivative=Wirtinger("LinalgCholeskyExBackward0", self=_cholesky_backward),
+    decomposition=_cholesky_by_halves,
 )
 def cholesky(self: Tensor, upper: bool) -> tuple[TensorImpl, ...]:
     """The triangle ``L`` with ``L @ L.mH = self``, or ``L.mH``. Only that triangle is read."""

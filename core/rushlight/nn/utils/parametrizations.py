@@ -126,14 +126,17 @@ def orthogonal(
 ) -> _Module:
     """Keep the rows or the columns of a matrix, or of a batch of them, orthonormal.
 
-    The map is "matrix_exp" (the default if square), "cayley" or "householder" (if not). With
-    ``use_trivialization``, its result is turned by a stored basis, so that any value can be set.
+    The map is "matrix_exp" (the default if square or complex), "cayley" or "householder" (if not).
+    With ``use_trivialization``, its result is turned by a stored basis, so any value can be set.
     """
     weight = _norms.weight_of(module, name)
     if weight.ndim < 2:
         raise ValueError(f"orthogonal: expected matrices, got shape {tuple(weight.shape)}")
     if orthogonal_map is None:
-        orthogonal_map = "matrix_exp" if weight.shape[-2] == weight.shape[-1] else "householder"
+        is_whole = weight.shape[-2] == weight.shape[-1] or weight.is_complex()
+        orthogonal_map = "matrix_exp" if is_whole else "householder"
+    if orthogonal_map == "householder" and weight.is_complex():
+        raise ValueError("orthogonal: the householder map does not take a complex weight")
     if orthogonal_map not in _MAPS:
         raise ValueError(f"orthogonal: expected one of {', '.join(_MAPS)}; got {orthogonal_map!r}")
     function = _Orthogonal(weight, orthogonal_map, use_trivialization)

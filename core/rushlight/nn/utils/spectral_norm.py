@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-import numpy as np
-
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.nn.utils import _norms, _recomputed
@@ -99,8 +97,7 @@ class SpectralNormLoadStateDictPreHook:
         weight, u = state_dict[f"{key}_orig"].detach(), state_dict[f"{key}_u"]
         sigma = weight.norm() / state_dict.pop(key).detach().norm()
         matrix = self.fn.reshape_weight_to_matrix(weight)
-        inverse = np.linalg.pinv(matrix.cpu().double().numpy())
-        v = u.new_tensor(inverse).mv(u)
+        v = matrix.cpu().double().pinverse().to(u).mv(u)
         state_dict[f"{key}_v"] = v * (sigma / _norms.singular_value(matrix, u, v))
 
 
