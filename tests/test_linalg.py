@@ -184,9 +184,10 @@ def loss(A, B):
     return solved.sum() + linalg.svdvals(A).sum() + linalg.det(A) + linalg.qr(A).Q.sum()
 
 
-def test_compile_agrees_with_eager_mode():
+def test_vmap_and_compile_agree_with_a_loop():
     A, B = matrix(2, 3, 3).requires_grad_(), matrix(3, 2)
     (expected,) = rushlight.autograd.grad(loss(A[0], B) + loss(A[1], B), A)
+    assert_allclose(rushlight.vmap(rushlight.func.grad(loss), (0, None))(A.detach(), B), expected)
     compiled = rushlight.compile(loss)
     assert_allclose(rushlight.autograd.grad(compiled(A[0], B) + compiled(A[1], B), A)[0], expected)
 

@@ -61,7 +61,7 @@ def qr(
         raise RuntimeError(f'linalg.qr: mode must be "reduced", "complete" or "r", got {mode!r}')
     if mode != "r":
         return return_types.linalg_qr(_qr(A, mode == "complete"))
-    if A.requires_grad:
+    if A.requires_grad or A._impl.level:  # vmap may be hiding that it does
         return return_types.linalg_qr((A.new_empty(0), _qr(A, False)[1]))
     packed, tau = reflections.geqrf(A)
     return return_types.linalg_qr((A.new_empty(0), packed[..., : tau.shape[-1], :].triu()))

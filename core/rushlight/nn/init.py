@@ -176,13 +176,13 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: _Generator | None = 
 
     The dimensions after the first count as one.
     """
+    from rushlight.nn.utils._orthogonal import orthonormalized  # whose package imports this module
+
     _check_rank("orthogonal_", tensor, tensor.ndim >= 2, "2 or more")
     if tensor.is_meta or not tensor.numel():
         return tensor
-    drawn = tensor.new_empty(tensor.shape, dtype=_wide(tensor)).normal_(generator=generator)
-    from rushlight.nn.utils._orthogonal import orthonormalized  # whose package imports this module
-
-    matrix = drawn.flatten(1)
+    dtype = tensor.dtype if tensor.is_complex() else _wide(tensor)
+    matrix = tensor.new_empty(tensor.shape, dtype=dtype).normal_(generator=generator).flatten(1)
     is_wide = matrix.shape[0] < matrix.shape[1]
     q = orthonormalized(matrix.T).T if is_wide else orthonormalized(matrix)
     return tensor.copy_((q * gain).reshape(tensor.shape))
