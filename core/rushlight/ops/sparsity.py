@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rushlight.dispatch.keys import SPARSE
-from rushlight.ops._declare import composite
+from rushlight.ops._declare import composite, functions
 from rushlight.ops._sparse import is_sparse, package
 from rushlight.ops.products import check_dtypes
 from rushlight.ops.repeating import _repeated_indices
@@ -187,6 +187,9 @@ def sparse_mask(self: Tensor, mask: Tensor) -> Tensor:
     _entries("sparse_mask", mask)
     result: Tensor = package()._conversion.masked(self, mask)
     return result
+
+
+functions["spmm"] = functions["mm"]
 
 
 def chunks(count: int, width: int) -> Iterator[slice]:

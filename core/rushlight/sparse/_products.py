@@ -8,6 +8,7 @@ from typing import Any
 from rushlight.autograd._derivative import Derivative
 from rushlight.dispatch.operator import Operator
 from rushlight.ops import products
+from rushlight.ops._families import reduction
 from rushlight.ops._sparse import is_sparse
 from rushlight.ops.joining import cat, stack
 from rushlight.ops.sparsity import _compressed_matmul, chunks
@@ -15,21 +16,30 @@ from rushlight.sparse._conversion import check_alike
 from rushlight.sparse._entries import as_argument, join, merged, pattern_of, primitive, split
 from rushlight.sparse._indexing import matches
 from rushlight.sparse._layer import rule, unsupported
-from rushlight.sparse._pattern import Pattern, arrange, plainly
+from rushlight.sparse._pattern import Pattern, arrange, coo, plainly
 from rushlight.sparse._reductions import require_sparse
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import sparse_csr
+from rushlight.tensors.strides import Shape
 from rushlight.tensors.tensor import Tensor
+
+
+@reduction(
+    "_row_products(Tensor self, Tensor other, int[1]? dim, bool keepdim=False) -> Tensor",
+    variants="",
+)
+def _row_products(self: Tensor, other: Tensor, dim: Shape) -> Tensor:
+    return (self * other).sum(dim, keepdim=True)
 
 
 def _sampled_product(pattern: Pattern, left: Tensor, right: Tensor) -> Tensor:
     """The elements of ``left @ right.T`` at a pattern's entries."""
-    (rows, columns), wide = pattern.indices(), dtypes.widened(left.dtype)
+    rows, columns = pattern.indices()
     sums = [
-        (left.index_select(0, rows[part]).to(wide) * right.index_select(0, columns[part])).sum(1)
+        _row_products(left.index_select(0, rows[part]), right.index_select(0, columns[part]), 1)
         for part in chunks(pattern.nnz, left.shape[1])
     ]
-    return cat(sums).to(left.dtype)
+    return cat(sums)
 
 
 def _values_gradient(grad: Tensor, mask: Tensor, dense: Tensor, transposes: bool) -> Tensor:
@@ -125,6 +135,22 @@ def _matmul(op: Operator, self: Tensor, other: Tensor) -> Tensor:
     if not is_sparse(other):
         return _times_dense(self, other, False)
     return _times_sparse(self, other) if is_sparse(self) else _dense_times(self, other, False)
+
+
+@rule("bmm")
+def _bmm(op: Operator, self: Tensor, mat2: Tensor) -> Tensor:
+    """A batch of sparse matrices is one, with blocks along its diagonal."""
+    if is_sparse(mat2) or not self.ndim == self.sparse_dim() == 3:
+        raise unsupported(op, self, mat2, case="anything but a sparse batch times a dense one")
+    count, height, depth = self.shape
+    if mat2.ndim != 3 or mat2.shape[:2] != (count, depth):
+        raise products._mismatch("bmm", self, mat2, "expected (b, n, m) and (b, m, p)")
+    pattern, values = split(self)
+    with plainly():
+        batch, rows, columns = pattern.indices()
+        indices = stack([batch * height + rows, batch * depth + columns])
+    blocks = join(coo((count * height, count * depth), indices, pattern.is_coalesced), values)
+    return products.mm(blocks, mat2.flatten(0, 1)).view(count, height, mat2.shape[2])
 
 
 @rule("linear")
