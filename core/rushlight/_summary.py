@@ -14,6 +14,7 @@ from rushlight import autograd
 from rushlight.dispatch.modes import TorchDispatchMode
 from rushlight.nn import Module
 from rushlight.random import fork_rng
+from rushlight.ops._sparse import is_sparse, package
 from rushlight.tensors.devices import device
 from rushlight.tensors.tensor import Tensor
 from rushlight.utils._pytree import tree_leaves, tree_map_only
@@ -110,7 +111,9 @@ class _Meter(TorchDispatchMode):
 
     def track(self, tensors: Iterable[Any]) -> None:
         for tensor in tensors:
-            if (
+            if is_sparse(tensor):
+                self.track(package()._exchange.named_parts(tensor).values())
+            elif (
                 isinstance(tensor, Tensor)
                 and (storage := tensor.untyped_storage()) not in self._seen
             ):
@@ -131,7 +134,10 @@ class _Meter(TorchDispatchMode):
 
 
 def _on_meta(tensor: Tensor) -> Tensor:
-    twin = tensor.detach().new_empty_strided(tensor.shape, tensor.stride(), device=_META)
+    if is_sparse(tensor):
+        twin = tensor.detach().to(_META)
+    else:
+        twin = tensor.detach().new_empty_strided(tensor.shape, tensor.stride(), device=_META)
     return Tensor._make_subclass(type(tensor), twin, tensor.requires_grad)
 
 

@@ -1,17 +1,19 @@
 """Sparse matrices of each kind, with the dense arrays that they stand for."""
 
+import functools
+
 import numpy as np
 import pytest
 
 import rushlight as rl
 
-KINDS = ["coo", "uncoalesced", "csr", "csr int32", "unsorted csr", "csc"]
+KINDS = ["coo", "uncoalesced", "csr", "unsorted int32 csr", "csc"]
 
 
 def build(kind, array, values=None, device="cpu"):
     """With ``values``, a function of the stored ones gives them."""
     rows, columns = np.nonzero(array.T)[::-1] if kind == "csc" else np.nonzero(array)
-    if kind == "unsorted csr":
+    if "unsorted" in kind:
         order = np.lexsort((-columns, rows))
         rows, columns = rows[order], columns[order]
     stored = array[rows, columns]
@@ -31,7 +33,13 @@ def build(kind, array, values=None, device="cpu"):
 
 @pytest.fixture(params=KINDS)
 def make(request):
-    return lambda array, **options: build(request.param, array, **options)
+    return functools.partial(build, request.param)
+
+
+@pytest.fixture(params=[*KINDS, "uncoalesced on reference", "csr on reference"])
+def make_anywhere(request, reference_device):
+    kind, _, device = request.param.partition(" on ")
+    return functools.partial(build, kind, device=device or "cpu")
 
 
 @pytest.fixture

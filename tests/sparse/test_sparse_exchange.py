@@ -30,8 +30,8 @@ COPIES = [
 
 
 @pytest.mark.parametrize("copied", COPIES)
-def test_a_copy_has_all_and_shares_nothing(copied, make, array, device):
-    x = make(array, device=device).requires_grad_()
+def test_a_copy_has_all_and_shares_nothing(copied, make_anywhere, array):
+    x = make_anywhere(array).requires_grad_()
     x.note = "kept"
     y, param = copied([x, nn.Parameter(x)])
     assert_close([y, param.data], [x, x])

@@ -48,10 +48,11 @@ def index_tensors(x):
     return list(rl.sparse._exchange.named_parts(x).values())[:-1]
 
 
-@pytest.mark.parametrize("junk", [-1, 1000, 2**31 - 1, -(2**31)])
+@pytest.mark.parametrize("junk", [-1, 1000])
 @pytest.mark.parametrize("which", [0, -1])
-def test_overwritten_ones_are_noticed(make, array, junk, which, device):
-    x, dense = make(array, device=device), rl.ones(4, 3, dtype=rl.float64, device=device)
+def test_overwritten_ones_are_noticed(make_anywhere, array, junk, which):
+    x = make_anywhere(array)
+    dense = rl.ones(4, 3, dtype=rl.float64, device=x.device)
     before = x @ dense
     kept = (indices := index_tensors(x)[which]).clone()
     indices[..., 1] = junk

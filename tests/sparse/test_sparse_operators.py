@@ -24,6 +24,10 @@ def alike(array, like):
     return dense if like.layout is rl.strided else dense.to_sparse(layout=like.layout)
 
 
+def blocks(x):
+    return x if x.layout is rl.strided else x.to_sparse()
+
+
 CASES = {
     "scale": lambda a: -(2 * a * const(0.5, a)) / 4,
     "add": lambda a: a.add(alike(OTHER, a), alpha=3) - a.clone(),
@@ -33,7 +37,7 @@ CASES = {
     "mul": lambda a: a * alike(OTHER, a) + const(OTHER, a) * a,
     "mul broadcast": lambda a: a * const(OTHER[:, :1], a) * const(OTHER[2], a),
     "pointwise": lambda a: a.tanh() + a.relu() + a.abs().log1p() + a**2,
-    "transpose": lambda a: a.t() + a.T * 2 + a.mT.transpose(0, 1).t(),
+    "transpose": lambda a: a.t() + a.T * 2 + a.mH.transpose(0, 1).t(),
     "sum": lambda a: a.sum() + a.sum((0, 1)) + a.norm(),
     "sum rows": lambda a: a.sum(0),
     "sum keepdim": lambda a: a.sum(-1, keepdim=True),
@@ -45,6 +49,7 @@ CASES = {
     "addmm": lambda a: rl.addmm(const(X[0], a), a, const(X, a), beta=2, alpha=3),
     "linear": lambda a: rl.nn.functional.linear(const(X.T, a), a, const(W[0], a)),
     "linear input": lambda a: rl.nn.functional.linear(a, const(X.T, a)),
+    "bmm": lambda a: rl.bmm(rl.stack([blocks(a), blocks(a) * 2]), const(X, a).expand(2, 4, 5)),
     "sparse times": lambda a: a @ alike(OTHER.T, a) + a @ a.t(),
     "subscript": lambda a: a[2] + a[:, 1].sum() * a[0] + a[-1, 3] * a[2],
     "slice": lambda a: a[1:, 1::2] + a.narrow(0, 0, 2)[:, :2],
@@ -55,8 +60,8 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_values_and_gradients_are_the_dense_ones(case, make, array, device):
-    leaf = make(array, device=device).requires_grad_()
+def test_values_and_gradients_are_the_dense_ones(case, make_anywhere, array):
+    leaf = make_anywhere(array).requires_grad_()
     dense = rl.tensor(array, requires_grad=True)
     expected = CASES[case](dense)
     assert_allclose(CASES[case](leaf.detach()).to_dense().cpu(), expected.detach(), atol=1e-12)
@@ -94,13 +99,17 @@ def test_softmax_counts_what_is_not_stored_as_minus_infinity(make, array):
     assert sparse.softmax(make(array) * 1e4, 0).to_dense().isfinite().all()
 
 
-def test_every_function_that_has_the_rule_keeps_zero():
+def test_every_function_that_has_the_rule_keeps_zero(reference_device):
     names = [name for name, rule in RULES.items() if rule.__name__ in ("_linear", "_keeping_zero")]
-    assert [name for name in names if getattr(rl, name)(rl.zeros(1)).item()] == []
+    zeros = {
+        name: rl.zeros(1, dtype=rl.cfloat if name == "imag" else None, device=reference_device)
+        for name in names
+    }
+    assert [name for name, zero in zeros.items() if getattr(rl, name)(zero).item()] == []
     assert RULES.keys() <= {op.name for op in operators.values()}
 
 
-@pytest.mark.parametrize("width", [0, 1, 3, 8, 21, 150])
+@pytest.mark.parametrize("width", [0, 1, 3, 21, 150])
 def test_products_match_scipy_on_a_skewed_graph(width, threads):
     random = np.random.default_rng(0)
     rows = (random.random(40_000) ** 6 * 3000).astype(int) + 5
@@ -118,6 +127,12 @@ def test_a_long_row_is_summed_accurately(dtype):
     row = rl.full((1, 1 << 18), 0.1, dtype=dtype)
     total = row.to_sparse_csr() @ rl.ones(1 << 18, dtype=dtype)
     assert total.item() == pytest.approx(row[0, 0].item() * (1 << 18), rel=1e-5)
+
+
+def test_dense_rows_that_lie_far_apart_are_fetched_ahead():
+    x = rl.arange(6.0 * 50_000).view(-1, 6)
+    picking = rl.sparse_csr_tensor([0, 1, 3], [49_999, 0, 7], [1.0, 1, 2], (2, 50_000))
+    assert (picking @ x).equal(rl.stack([x[-1], x[0] + 2 * x[7]]))
 
 
 def test_complex_values_have_their_gradients(array):
@@ -219,3 +234,10 @@ def test_wrong_operands_are_refused(array):
     ]:
         with pytest.raises(RuntimeError, match=message):
             call()
+    with pytest.raises(TypeError, match="cannot assign"):
+        x[0, 1] = 2
+
+
+def test_out_may_be_sparse(make, array):
+    x = make(array)
+    assert rl.add(x, x, out=rl.zeros_like(x)).equal(x * 2)

@@ -6,6 +6,7 @@ import pytest
 
 import rushlight as rl
 from rushlight import nn, optim
+from rushlight.fx.experimental.proxy_tensor import make_fx
 from rushlight.testing import assert_close
 from rushlight.utils._python_dispatch import TorchDispatchMode
 from rushlight.utils.checkpoint import checkpoint
@@ -44,6 +45,12 @@ def test_sparse_and_dense_gradients_meet_in_either_order():
         (table.weight.square().sum() + table(rl.tensor(5)).sum()).backward()
         run(table, BATCHES[1])
     assert_close(*[table.weight.grad for table in tables])
+
+
+def test_a_sparse_gradient_goes_back_through_a_cast_and_a_scaling():
+    weight = rl.ones(3, 2, requires_grad=True)
+    nn.functional.embedding(rl.tensor([1, 1]), weight.half() * 2, sparse=True).sum().backward()
+    assert weight.grad.is_sparse and weight.grad.to_dense().tolist() == [[0, 0], [4, 4], [0, 0]]
 
 
 def test_the_gradient_keeps_its_indices_when_the_input_is_reused():
@@ -170,6 +177,27 @@ def test_transforms_take_a_constant_sparse_matrix(make, array):
     for transform in (rl.vmap, rl.func.grad):
         with pytest.raises(NotImplementedError, match="constant"):
             transform(lambda x: (matrix * x.sum()).sum())(xs)
+
+
+def test_tracers_freeze_no_indices():
+    first, second, x = rl.eye(2).to_sparse(), rl.ones(2, 2).triu().to_sparse(), rl.ones(2, 1)
+
+    def model(graph, x):
+        return graph.t().coalesce().to_dense() @ x + graph.to_sparse_csr() @ x
+
+    assert rl.jit.trace(model, (first, x))(second, x).equal(model(second, x))
+    with pytest.raises(NotImplementedError, match="constant"):
+        make_fx(model)(first, x)
+    for hidden in (lambda a: a._values(), lambda a: rl.sparse_coo_tensor(a.indices(), x)):
+        with pytest.raises(NotImplementedError, match="cannot be traced"):
+            rl.jit.trace(hidden, first)
+
+
+def test_a_summary_counts_a_sparse_gradients_memory():
+    ours, dense = (
+        rl.summary(nn.Embedding(1000, 8, 0, sparse=flag), rl.tensor([1])) for flag in (True, False)
+    )
+    assert ours.peak_bytes < 0.6 * dense.peak_bytes
 
 
 def test_autocast_lowers_a_sparse_product(layout):

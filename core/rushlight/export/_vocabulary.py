@@ -29,6 +29,8 @@ def words(text: str) -> frozenset[str]:
 
 
 _WRITTEN_OUT_METHODS = words(
+    "ccol_indices coalesce col_indices crow_indices indices row_indices sparse_mask to_dense "
+    "to_sparse to_sparse_coo to_sparse_csc to_sparse_csr values "
     "__reversed__ argwhere as_strided_ bfloat16 bool byte char cpu cuda detach_ double "
     "fill_diagonal_ float half index_put index_put_ int long new new_tensor nonzero norm "
     "pin_memory polygamma requires_grad_ resize_ resize_as_ scatter scatter_ set_ short split "

@@ -153,7 +153,8 @@ def _store(name: str, out: Tensor, result: Tensor, inputs: list[Tensor]) -> None
         raise RuntimeError(f"{name}: out is on {out.device}, but the result is on {result.device}")
     if name in _NEVER_CAST and out.dtype is not result.dtype:
         raise RuntimeError(f"{name}: out must have the dtype {result.dtype}, got {out.dtype}")
-    check_distinct_elements(name, out._impl)
+    if not is_sparse(out):
+        check_distinct_elements(name, out._impl)
     if not dtypes.can_cast(result.dtype, out.dtype):
         raise RuntimeError(
             f"{name}: result type {result.dtype} can't be cast to the type of out, {out.dtype}"

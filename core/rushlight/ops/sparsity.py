@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from rushlight.dispatch.keys import SPARSE
 from rushlight.ops._declare import composite, functions
-from rushlight.ops._sparse import is_sparse, package
+from rushlight.ops._sparse import is_sparse, package, refuse_unseen
 from rushlight.ops.products import check_dtypes
 from rushlight.ops.repeating import _repeated_indices
 from rushlight.tensors import dtypes, strides
@@ -26,7 +26,10 @@ _CHUNK_ELEMENTS = 1 << 18
 
 def _layout(self: Tensor) -> strides.layout:
     """How the elements are stored: ``strided``, or one of the sparse layouts."""
-    return _entries("layout", self).pattern.layout if SPARSE in self._impl.keys else strides.strided
+    found: strides.layout = (
+        self._storage.pattern.layout if SPARSE in self._impl.keys else strides.strided
+    )
+    return found
 
 
 def _has_layout(layout: strides.layout) -> property:
@@ -44,6 +47,7 @@ extend("is_sparse_csr", _has_layout(sparse_csr))
 def _entries(name: str, self: Tensor, layout: strides.layout | None = None) -> Entries:
     if not is_sparse(self) or layout not in (None, self._storage.pattern.layout):
         raise RuntimeError(f"{name}: expected {layout or 'a sparse layout'}, got {self.layout}")
+    refuse_unseen(f"Tensor.{name}")
     found: Entries = self._storage
     return found
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from rushlight.autograd._derivative import Derivative
 from rushlight.dispatch import autocast
+from rushlight.dispatch.keys import SPARSE
 from rushlight.dispatch.schema import as_number
 from rushlight.loops.indexing import out_of_range
 from rushlight.loops.iteration import apart, check_distinct_elements
@@ -307,6 +308,8 @@ def _put(view: Tensor, indices: Indices, values: Tensor, accumulate: bool) -> No
 
 @method
 def __setitem__(self: Tensor, subscript: Any, value: Any) -> None:
+    if SPARSE in self._impl.keys:  # its parts are copies, so the write would be lost
+        raise TypeError(f"cannot assign to a tensor of layout {self.layout}; add another to it")
     if isinstance(value, np.ndarray):
         value = tensor(value, dtype=self.dtype, device=self.device)
     if not isinstance(value, Tensor):

@@ -23,9 +23,14 @@ def _mapped(op: Operator, pattern: Pattern, values: Tensor, *rest: Any) -> Tenso
     return join(pattern, op.apply((values, *rest)))
 
 
-@rule("neg positive conj conj_physical deg2rad rad2deg")
+@rule("neg positive conj_physical imag deg2rad rad2deg")
 def _linear(op: Operator, self: Tensor) -> Tensor:
     return _mapped(op, *split(self))
+
+
+@rule("conj real")
+def _linear_if_complex(op: Operator, self: Tensor) -> Tensor:
+    return _linear(op, self) if self.is_complex() else self
 
 
 @rule(

@@ -18,7 +18,7 @@ def _refuse_wrapped(name: str, *tensors: Tensor) -> None:
 def of_embedding(shape: Shape, index: Tensor, rows: Tensor, padding_idx: int) -> Tensor:
     """``rows[k]`` is a gradient for row ``index[k]``."""
     _refuse_wrapped("embedding", index, rows)
-    if padding_idx >= 0:
+    if padding_idx >= 0 and not index.is_meta:
         (kept,) = (index != padding_idx).nonzero(as_tuple=True)
         index, rows = index[kept], rows.index_select(0, kept)
     with plainly():

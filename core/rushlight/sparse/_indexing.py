@@ -86,6 +86,11 @@ def _select(op: Operator, self: Tensor, dim: int, index: int) -> Tensor:
     return (join if rest.shape else spread)(rest, values.index_select(0, kept))
 
 
+@rule("unbind")
+def _unbind(op: Operator, self: Tensor, dim: int) -> tuple[Tensor, ...]:
+    return tuple([self.select(dim, index) for index in range(self.size(dim))])
+
+
 @rule("slice")
 def _slice(
     op: Operator, self: Tensor, dim: int, start: int | None, end: int | None, step: int

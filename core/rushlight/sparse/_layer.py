@@ -33,13 +33,13 @@ def rule(names: str) -> Callable[[_Rule], _Rule]:
     return register
 
 
-@rule("narrow stack movedim")
+@rule("adjoint movedim narrow stack")
 def _through_parts(op: Operator, *args: Any) -> Any:
     return op.parts(args)(*args)
 
 
 def unsupported(op: Operator, *args: Any, case: str = "") -> NotImplementedError:
-    layouts = " and ".join(str(x.layout) for x in tensors_in(args) if is_sparse(x))
+    layouts = " and ".join(sorted({str(x.layout) for x in tensors_in(args) if is_sparse(x)}))
     return NotImplementedError(
         f"{op.name}: {case or 'the operator'} is not supported for {layouts}; call to_dense() first"
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from rushlight.autograd._node import detached
 from rushlight.dispatch import state
+from rushlight.ops._sparse import refuse_unseen
 from rushlight.ops.joining import cat, stack
 from rushlight.ops.lookup import _tally
 from rushlight.ops.sparsity import owners
@@ -29,6 +30,7 @@ ARRAY_NAMES = {
 
 def plainly() -> AbstractContextManager[None]:
     """Work on indices outlives the call, so no mode, transform or compiler may take part."""
+    refuse_unseen("making a sparse tensor from indices")
     return state.using(state.DEFAULT.with_grad[False])
 
 
@@ -223,7 +225,7 @@ def flat_places(indices: Tensor, shape: Shape) -> Tensor:
 
 
 def _rises(places: Tensor) -> bool:
-    return bool((places[1:] > places[:-1]).all())
+    return places.is_meta or bool((places[1:] > places[:-1]).all())
 
 
 def _starts(rows: Tensor, count: int, dtype: dtypes.dtype) -> Tensor:

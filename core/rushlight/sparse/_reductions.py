@@ -41,9 +41,10 @@ def _sum(
     (pattern, values), rank = split_for(self, dtype), self.sparse_dim()
     dims = wrap_dims("sum", dim or range(self.ndim), self.ndim)
     outer = tuple([each for each in dims if each < rank])
-    inner = [each - rank + 1 for each in dims if each >= rank]
+    inner = [each - rank + 1 for each in dims if rank <= each < self.ndim]
     if len(outer) == rank and not (keepdim and rank):
-        return values.sum([0, *inner], dtype=dtype)
+        total = values.sum([0, *inner], keepdim, dtype=dtype)
+        return total[0] if keepdim else total
     values = values.to(dtype).to(dtypes.widened(dtype))
     values = values.sum(inner, keepdim, dtype=values.dtype) if inner else values.clone()
     if outer:

@@ -21,6 +21,7 @@ from rushlight.graph.node import Node, map_aggregate
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.random import default_generator
+from rushlight.ops._sparse import is_sparse
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["make_fx"]
@@ -60,6 +61,8 @@ class _Recorder(TorchDispatchMode):
         self._known: dict[Any, tuple[Node, Tensor]] = {}
 
     def bind(self, node: Node, value: Any) -> None:
+        if is_sparse(value) and node.op != "get_attr":  # the work on its indices is not seen
+            raise NotImplementedError(f"make_fx: a tensor of {value.layout} must be a constant")
         note(node, value)
         if isinstance(value, Tensor):
             self._known[id(value)] = self._known[_place(value)] = node, value
