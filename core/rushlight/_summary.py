@@ -13,8 +13,8 @@ from typing import Any
 from rushlight import autograd
 from rushlight.dispatch.modes import TorchDispatchMode
 from rushlight.nn import Module
-from rushlight.random import fork_rng
 from rushlight.ops._sparse import is_sparse, package
+from rushlight.random import fork_rng
 from rushlight.tensors.devices import device
 from rushlight.tensors.tensor import Tensor
 from rushlight.utils._pytree import tree_leaves, tree_map_only

@@ -1,6 +1,7 @@
 """Sparse gradients, their optimizers, and sparse tensors under the other layers."""
 
 import copy
+import functools
 
 import pytest
 
@@ -168,15 +169,34 @@ def test_compiled_functions_give_the_same(layout):
         assert_close(*[rl.autograd.grad(f(batch), inputs) for f in (compiled, model)])
 
 
-def test_transforms_take_a_constant_sparse_matrix(make, array):
-    matrix, dense, xs = make(array), rl.tensor(array), rl.rand(5, 4, dtype=rl.float64)
-    for transform in (rl.vmap, lambda f: rl.vmap(rl.func.grad(f))):
-        ours = transform(lambda x: (matrix @ x).square().sum())(xs)
-        assert_close(ours, transform(lambda x: (dense * x).sum(1).square().sum())(xs))
-    assert_close(rl.func.functionalize(lambda x: matrix @ x.add_(1))(xs[0]), dense @ xs[0])
-    for transform in (rl.vmap, rl.func.grad):
-        with pytest.raises(NotImplementedError, match="constant"):
-            transform(lambda x: (matrix * x.sum()).sum())(xs)
+@pytest.mark.parametrize(
+    "transform",
+    [
+        rl.vmap,
+        lambda f: rl.vmap(rl.func.grad(lambda x: f(x).sum())),
+        lambda f: lambda xs: rl.func.jacfwd(rl.func.jacrev(f))(xs[0]),
+    ],
+)
+def test_transforms_take_a_constant_sparse_matrix(transform, layout, array):
+    dense, xs = rl.tensor(array), rl.rand(5, 4, dtype=rl.float64)
+    matrix = dense.to_sparse(layout=layout)
+
+    def model(a, x):
+        """Much is made inside, where ``grad`` wraps every new tensor."""
+        picked = (a * (rl.arange(4) + 1)).index_select(0, rl.tensor([2, 0]))
+        mixing = rl.sparse_coo_tensor(rl.arange(2).expand(2, 2), rl.ones(2).double())
+        return (x @ picked.t() @ (mixing + rl.ones(2, 2).to_sparse())).square()
+
+    assert_close(*[transform(functools.partial(model, a))(xs) for a in (matrix, dense)])
+
+
+@pytest.mark.parametrize("transform", [rl.vmap, rl.func.grad, rl.func.functionalize])
+def test_transforms_refuse_one_that_depends_on_their_inputs(transform):
+    matrix = rl.eye(2).to_sparse()
+    with pytest.raises(NotImplementedError, match="constant"):
+        transform(lambda x: (matrix * x.sum()).sum())(rl.ones(3))
+    with pytest.raises(NotImplementedError, match="constant"):
+        transform(lambda a: (a * 2).sum())(matrix)
 
 
 def test_tracers_freeze_no_indices():

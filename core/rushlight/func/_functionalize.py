@@ -16,6 +16,7 @@ from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tenso
 from rushlight.dispatch.state import local, using
 from rushlight.loops.iteration import check_distinct_elements, separate
 from rushlight.ops._declare import check_storable
+from rushlight.ops._sparse import is_sparse
 from rushlight.ops.functional import may_overlap, pure, spanned, write_
 from rushlight.ops.views import _as_strided
 from rushlight.tensors.impl import TensorImpl
@@ -146,7 +147,8 @@ def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Cal
     def functional(*args: Any, **kwargs: Any) -> Any:
         if FUNCTIONALIZE in local.state.included:
             return func(*args, **kwargs)
-        given = {id(x): x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)}
+        leaves = tree_leaves((args, kwargs))
+        given = {id(x): x for x in leaves if isinstance(x, Tensor) and not is_sparse(x)}
         wrappers = {key: wrap(x) for key, x in given.items()}
         args, kwargs = tree_map(lambda x: wrappers.get(id(x), x), (args, kwargs))
         with using(local.state.including(ONLY)):

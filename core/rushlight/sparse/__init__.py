@@ -4,6 +4,7 @@
 ``_pattern``       the index tensors, their checks, and their sorted forms
 ``_entries``       what stands in for a storage; splitting into values, and joining again
 ``_layer``         the Sparse key, and the table of rules that the other modules fill
+``_creation``      the constructors, and in ``_legacy`` the old ones
 ``_gradients``     the sparse gradients of ``embedding`` and ``gather``
 ``_exchange``      pickles, checkpoints and SciPy
 =================  =======================================================================

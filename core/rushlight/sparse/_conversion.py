@@ -21,7 +21,7 @@ from rushlight.sparse._entries import (
     subscript,
 )
 from rushlight.sparse._layer import overwrite, rule, unsupported
-from rushlight.sparse._pattern import Pattern, arrange, coo, plainly
+from rushlight.sparse._pattern import Pattern, arrange, constant, coo, plainly
 from rushlight.tensors import dtypes
 from rushlight.tensors.devices import device as Device
 from rushlight.tensors.strides import Shape, memory_format, preserve_format, sparse_coo, strided
@@ -73,10 +73,7 @@ def to_sparse(x: Tensor, layout: Layout, sparse_dim: int | None, dense_dim: int 
         arranged = pattern.arranged(layout)
         moved = arranged.carry(values)
         return join(arranged.pattern, values.clone() if moved is values else moved)
-    if x._impl.level:
-        raise NotImplementedError(
-            f"{name}: inside vmap or grad, a sparse tensor must be a constant"
-        )
+    x = constant(x)
     with plainly():
         is_stored = (x != 0).any(tuple(range(wanted, x.ndim)))
         pattern = coo(x.shape[:wanted], is_stored.nonzero().t().contiguous(), True)

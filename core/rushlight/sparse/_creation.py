@@ -10,7 +10,7 @@ from typing import Any
 from rushlight.ops._sparse import is_sparse
 from rushlight.ops.creation import as_tensor, empty, full
 from rushlight.sparse._entries import check_shape, join
-from rushlight.sparse._pattern import ARRAY_NAMES, Pattern, plainly
+from rushlight.sparse._pattern import ARRAY_NAMES, Pattern, constant, plainly
 from rushlight.tensors import dtypes
 from rushlight.tensors.strides import (
     Shape,
@@ -56,8 +56,6 @@ def pattern_over(
     )
     if any(map(is_sparse, given)) or len({x.device for x in given}) > 1:
         raise RuntimeError(f"{name}: the indices and values must be strided, and on one device")
-    if any(x._impl.level for x in arrays):
-        raise NotImplementedError(f"{name}: the indices cannot depend on vmap's or grad's inputs")
     is_coo = layout is sparse_coo
     allowed = [{dtypes.int64}, {dtypes.int32}][: 1 if is_coo else 2]
     if {x.dtype for x in arrays} not in allowed:
@@ -91,7 +89,7 @@ def _least_shape(layout: Layout, arrays: Sequence[Tensor]) -> list[int]:
 
 
 def _as_indices(name: str, data: Any, layout: Layout, values: Tensor) -> Tensor:
-    indices = as_tensor(data, device=values.device)
+    indices = constant(as_tensor(data, device=values.device))
     if indices.dtype is dtypes.int32 and layout is not sparse_coo:
         return indices
     whole = indices.detach().long()

@@ -16,6 +16,7 @@ from rushlight.dispatch.state import below_layers
 from rushlight.ops._declare import check_storable
 from rushlight.ops._sparse import is_sparse
 from rushlight.sparse._entries import PRIMITIVES, _sparse_tensor, assign_, is_recorded
+from rushlight.sparse._pattern import constant, not_constant
 from rushlight.tensors.tensor import Tensor
 
 #: Takes the operator, and then its arguments.
@@ -109,11 +110,10 @@ def _transforming(
     """A transform sees the dense parts. Its wrappers have strides, so none can hold a result."""
     if key is layers.BATCHED and not any(x._impl.level for x in tensors_in(args)):
         return key.planner(op, keys, args)
+    if op is _sparse_tensor and key is layers.BATCHED:
+        return lambda mask, values: op(mask, constant(values))
     if op is _sparse_tensor or op is assign_:
-        raise NotImplementedError(
-            "inside vmap, grad or functionalize, a sparse tensor can only be a constant; make it "
-            "outside, or use ordinary autograd"
-        )
+        raise not_constant()
     if op in PRIMITIVES or _is_custom(op):
         return key.planner(op, keys, args)
     if layers.AUTOCAST in keys:  # cast for this operator, and not for its parts

@@ -17,6 +17,7 @@ from rushlight.tensors.runtime import device_types
 from rushlight.tensors.strides import Shape, sparse_coo, sparse_csc, sparse_csr
 from rushlight.tensors.strides import layout as Layout
 from rushlight.tensors.tensor import Tensor, assemble
+from rushlight.tensors.wrappers import is_batched
 
 _Derived = TypeVar("_Derived", bound=tuple[Any, ...])
 
@@ -203,8 +204,25 @@ class Pattern:
         return self._derive("rows", build)
 
 
+def not_constant() -> NotImplementedError:
+    return NotImplementedError(
+        "inside vmap, grad or functionalize, a sparse tensor can only be a constant, and cannot "
+        "depend on the inputs; use ordinary autograd, or dense tensors"
+    )
+
+
+def constant(tensor: Tensor) -> Tensor:
+    """Without the wrappers that ``func.grad`` gives even to what does not depend on its inputs."""
+    while tensor._impl.level:
+        if tensor.requires_grad or is_batched(tensor):
+            raise not_constant()
+        tensor = tensor._storage.inner
+    return tensor
+
+
 def bare(tensor: Tensor) -> Tensor:
     """Another object for the same memory and version, with no history and no class of its own."""
+    tensor = constant(tensor)
     storage, impl = tensor.untyped_storage(), tensor._impl
     keys = device_types[impl.device._type].keys
     return assemble(impl.with_keys(keys), storage, tensor._offset, tensor._counter)

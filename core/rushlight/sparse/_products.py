@@ -19,8 +19,7 @@ from rushlight.sparse._layer import rule, unsupported
 from rushlight.sparse._pattern import Pattern, arrange, coo, plainly
 from rushlight.sparse._reductions import require_sparse
 from rushlight.tensors import dtypes
-from rushlight.tensors.strides import sparse_csr
-from rushlight.tensors.strides import Shape
+from rushlight.tensors.strides import Shape, sparse_csr
 from rushlight.tensors.tensor import Tensor
 
 

@@ -20,8 +20,8 @@ from rushlight.graph.graph import Graph
 from rushlight.graph.node import Node, map_aggregate
 from rushlight.nn.modules.module import Module
 from rushlight.nn.parameter import Parameter
-from rushlight.random import default_generator
 from rushlight.ops._sparse import is_sparse
+from rushlight.random import default_generator
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["make_fx"]
