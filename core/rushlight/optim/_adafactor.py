@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from rushlight.ops._sparse import is_sparse
 from rushlight.ops.reductions import vector_norm
 from rushlight.optim._common import (
     Builtin,
@@ -49,7 +50,12 @@ class Adafactor(Builtin):
         lr, beta2_decay, d, decay = numbers(group, "lr", "beta2_decay", "d", "weight_decay")
         floor, least_size = group["eps"]
         sign = 1 if group["maximize"] else -1
-        for param, grad in self._strided_gradients(group):
+        for param in group["params"]:
+            if (grad := param.grad) is None:
+                continue
+            if is_sparse(grad):
+                self._update_sparsely(param, grad, group)
+                continue
             if param.is_complex():
                 raise RuntimeError("Adafactor: complex parameters are not supported")
             state = self.state[param]

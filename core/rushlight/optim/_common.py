@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from rushlight.autograd import enable_grad, no_grad
@@ -102,16 +102,6 @@ class Builtin(Checked):
                 "compatible with sparse gradients"
             )
 
-    def _strided_gradients(self, group: Group) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each parameter that has one, with it. Those with sparse gradients are updated here."""
-        for param in group["params"]:
-            if (grad := param.grad) is None:
-                continue
-            if SPARSE in grad._impl.keys:
-                self._update_sparsely(param, grad, group)
-            else:
-                yield param, grad
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for group in self.param_groups:
@@ -152,7 +142,12 @@ class Elementwise(Builtin):
     def _update_group(self, group: Group) -> None:
         states, last_count = self.state, None
         fetch = operator.itemgetter("step", *self._buffer_names(group))
-        for param, grad in self._strided_gradients(group):
+        for param in group["params"]:
+            if (grad := param.grad) is None:
+                continue
+            if SPARSE in grad._impl.keys:
+                self._update_sparsely(param, grad, group)
+                continue
             state = states[param]
             if not state:
                 state.update(self._initial_state(param, group))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+from rushlight.ops._sparse import is_sparse
 from rushlight.optim._common import (
     Builtin,
     Group,
@@ -61,7 +62,12 @@ class Muon(Builtin):
     def _update_group(self, group: Group) -> None:
         lr, decay, momentum = numbers(group, "lr", "weight_decay", "momentum")
         scaling = _SCALINGS[group["adjust_lr_fn"] or "original"]
-        for param, grad in self._strided_gradients(group):
+        for param in group["params"]:
+            if (grad := param.grad) is None:
+                continue
+            if is_sparse(grad):
+                self._update_sparsely(param, grad, group)
+                continue
             state = self.state[param]
             if "momentum_buffer" not in state:
                 state["momentum_buffer"] = zero_state(param)

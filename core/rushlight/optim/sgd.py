@@ -74,7 +74,12 @@ class SGD(Builtin):
         (decay, maximize), nesterov = objective(group), bool(group["nesterov"])
         plain = not momentum
         run = runner(updates._sgd_ if plain else updates._sgd_momentum_, group)
-        for param, grad in self._strided_gradients(group):
+        for param in group["params"]:
+            if (grad := param.grad) is None:
+                continue
+            if SPARSE in grad._impl.keys:
+                self._update_sparsely(param, grad, group)
+                continue
             if plain:
                 run(param, grad, decay, maximize, lr)
                 continue

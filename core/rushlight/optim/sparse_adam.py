@@ -39,8 +39,11 @@ class SparseAdam(Builtin):
         Optimizer.__setstate__(self, state)  # here the step count is an int, as in PyTorch's files
 
     def _update_group(self, group: Group) -> None:
-        for _ in self._strided_gradients(group):
+        params = [param for param in group["params"] if param.grad is not None]
+        if not all(is_sparse(param.grad) for param in params):
             raise RuntimeError("SparseAdam does not support dense gradients; use Adam")
+        for param in params:
+            self._update_sparsely(param, param.grad, group)
 
     def _update_sparsely(self, param: Tensor, grad: Tensor, group: Group) -> None:
         state = self.state[param]

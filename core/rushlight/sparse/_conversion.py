@@ -148,9 +148,7 @@ def _copy(op: Operator, self: Tensor, src: Any, non_blocking: bool) -> Tensor:
             f"copy_: cannot copy {getattr(src, 'layout', strided)} to {self.layout}; convert it "
             "first, with to_sparse() or to_dense()"
         )
-    if src is self:
-        return self
-    copy = src.to(self.device, self.dtype, non_blocking=non_blocking, copy=True)
+    copy: Tensor = src.to(self.device, self.dtype, non_blocking=non_blocking, copy=True)
     check_alike("copy_", self, copy)
     return overwrite(self, copy)
 

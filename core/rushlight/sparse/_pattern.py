@@ -69,7 +69,7 @@ class Pattern:
     ) -> None:
         self.layout, self.shape = layout, tuple(shape)
         self.arrays = tuple([bare(array) for array in arrays])  # which no one can reshape
-        self.nnz = self.arrays[-1].shape[-1]
+        self.nnz: int = self.arrays[-1].shape[-1]
         #: Whether the entries are known to be distinct, and in the layout's order.
         self.is_coalesced = is_coalesced or self.nnz < 2
         self._first_versions = self._checked_versions = self._versions()
