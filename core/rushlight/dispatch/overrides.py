@@ -129,13 +129,17 @@ def handle_torch_function(
     raise TypeError(f"{public_api.__name__}: no __torch_function__ implements it; tried {names}")
 
 
-def overridable(function: _Function, positional: Callable[..., Any] | None = None) -> _Function:
+def overridable(
+    function: _Function,
+    shortcut: Callable[..., Any] | None = None,
+    keywords: frozenset[str] = frozenset(),
+) -> _Function:
     """Make a public function honour ``__torch_function__``.
 
-    ``positional`` may be a quicker way to the same thing, for calls with no keywords.
+    ``shortcut`` may be a quicker way to the same thing, for calls with no other ``keywords``.
     """
     function = autocast.applied_to(function)
-    direct = positional or function
+    direct = shortcut or function
 
     @functools.wraps(function)
     def public(*args: Any, **kwargs: Any) -> Any:
@@ -149,7 +153,9 @@ def overridable(function: _Function, positional: Callable[..., Any] | None = Non
                 if has_torch_function(given):
                     return handle_torch_function(public, given, *args, **kwargs)
                 break
-        return function(*args, **kwargs) if kwargs else direct(*args)
+        if not kwargs:
+            return direct(*args)
+        return (direct if keywords.issuperset(kwargs) else function)(*args, **kwargs)
 
     return cast(_Function, public)
 

@@ -190,7 +190,7 @@ def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
     schema = overloads[0].schema
     if spreads(overloads, as_method):
         form = _spreading(form, schema.takes_self)
-    positional = form
+    plain = form
     names = {given: meant for given, meant in _NUMPY_NAMES.items() if meant in parameters}
     if "self" in parameters and not as_method:
         names["input"] = "self"
@@ -203,7 +203,8 @@ def build(name: str, overloads: list[Operator], as_method: bool) -> Form:
     if takes_out(overloads[0], as_method):
         form = _with_out(name, form, creates)
     if not as_method:
-        form = overridable(form, None if "device" in parameters else positional)
+        keywords = frozenset(parameters - {"out", *names})
+        form = overridable(form, None if "device" in parameters else plain, keywords)
     if form is not entry or len(overloads) > 1:
         form.__name__ = form.__qualname__ = name
     if name == schema.name or form is not entry:

@@ -225,8 +225,9 @@ def _resolve(x: Tensor, subscript: Any) -> tuple[Tensor, Indices]:
         items = subscript
     else:
         items = _items(subscript) if isinstance(subscript, list) else (subscript,)
-    spare = len(x._impl.shape) - len(items)
-    for item in items:
+    leads = bool(items) and items[0] is ...  # as in x[..., :n], which is too common to be slow
+    spare = len(x._impl.shape) - len(items) + leads
+    for item in items[leads:]:
         if type(item) is not int and type(item) is not slice:
             items, spare = _canonical_items(items, x)
             break
