@@ -39,6 +39,7 @@ def _convolution_flops(args: Any, result: Tensor) -> int:
 #: As is usual, only the multiplications and additions of products and convolutions are counted.
 FLOPS: dict[str, Callable[[Any, Any], int]] = {
     **dict.fromkeys(("aten.mm", "aten.bmm", "aten._matrix_product", "aten.linear"), _product_flops),
+    "aten.int8_linear": _product_flops,
     "aten.convolution": _convolution_flops,
     "aten._convolution_input_backward": lambda args, result: _filtering(args[0], args[1]),
     "aten._convolution_weight_backward": lambda args, result: _filtering(args[0], result),
@@ -134,7 +135,7 @@ class _Meter(TorchDispatchMode):
 
 
 def _on_meta(tensor: Tensor) -> Tensor:
-    if is_sparse(tensor):
+    if is_sparse(tensor) or tensor.is_quantized:
         twin = tensor.detach().to(_META)
     else:
         twin = tensor.detach().new_empty_strided(tensor.shape, tensor.stride(), device=_META)
@@ -142,10 +143,11 @@ def _on_meta(tensor: Tensor) -> Tensor:
 
 
 def _copy_to_meta(model: Module) -> Module:
-    """A deep copy that reads no tensor's memory, and keeps the ties between them."""
+    """A deep copy that reads no attribute's memory, and keeps the ties between them."""
     attributes = tree_leaves([dict(vars(module)) for module in model.modules()])
     memo = {id(value): _on_meta(value) for value in attributes if isinstance(value, Tensor)}
-    return copy.deepcopy(model, memo)
+    twin = copy.deepcopy(model, memo)
+    return twin._apply(lambda x: x.to(_META))  # what is held out of sight, as packed weights are
 
 
 def _count(parameters: Iterable[Tensor]) -> int:

@@ -26,19 +26,27 @@ from rushlight.tensors.tensor import Tensor
 _relocate: contextvars.ContextVar[Callable[[str], devices.device]] = contextvars.ContextVar(
     "relocate", default=devices.device
 )
-#: The sparse tensors of the file that is being read, whose indices may not have arrived yet.
-_unchecked: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("unchecked")
+#: What waits for the end of the file that is being read: in the old format, the bytes come last.
+_waiting: contextvars.ContextVar[list[Callable[[], object]]] = contextvars.ContextVar("waiting")
 
 
 @contextlib.contextmanager
-def _checking_sparse_tensors() -> Iterator[None]:
-    token = _unchecked.set([])
+def _loading() -> Iterator[None]:
+    token = _waiting.set(steps := [])
     try:
         yield
-        for pattern in _unchecked.get():
-            pattern.check()
     finally:
-        _unchecked.reset(token)
+        _waiting.reset(token)
+    for step in steps:
+        step()
+
+
+def _when_loaded(step: Callable[[], object]) -> None:
+    """Run a step that reads the values of unpickled tensors, once they have arrived."""
+    if (steps := _waiting.get(None)) is None:
+        step()
+    else:
+        steps.append(step)
 
 
 def _element_size(dtype: dtypes.dtype) -> int:
@@ -119,7 +127,7 @@ _rebuild_tensor = _rebuild_tensor_v2
 
 def _rebuild_sparse_tensor(layout: strides.layout, data: tuple[Any, ...]) -> Tensor:
     tensor: Tensor = package()._exchange.unpacked(layout, data)
-    _unchecked.get([]).append(tensor._storage.pattern)  # else its first use checks it
+    _waiting.get([]).append(tensor._storage.pattern.check)  # else its first use checks it
     return tensor
 
 
@@ -140,8 +148,14 @@ def _rebuild_qtensor(
     is_per_tensor = scheme is quantizers.per_tensor_affine
     if tuple(map(type, described)) != ((float, int) if is_per_tensor else (Tensor, Tensor, int)):
         raise RuntimeError("a saved quantized tensor's scales, zero points or axis are malformed")
-    quantizer = quantization.checked("load", integers, dtype, quantizers.Quantizer(*described))
-    return quantization.wrap(integers, dtype, quantizer)
+    tensor = quantization.wrap(integers, dtype, quantizers.Quantizer(*described))
+    held = tensor._storage
+
+    def check() -> None:
+        held.quantizer = quantization.checked("load", integers, dtype, held.quantizer)
+
+    _when_loaded(check)
+    return tensor
 
 
 def _rebuild_meta_tensor_no_storage(

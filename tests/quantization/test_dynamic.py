@@ -121,9 +121,10 @@ def test_the_gradient_reaches_the_input():
     assert_close(*[rl.autograd.grad(y.sum(), x) for y in (layer(x), exactly(layer, x))])
 
 
-def test_a_model_is_saved_copied_and_moved(reference_device):
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_model_is_saved_copied_and_moved(zipped, reference_device):
     model, x, file = quantize_dynamic(network()), rl.randn(3, 40), io.BytesIO()
-    rl.save([model.state_dict(), model], file)
+    rl.save([model.state_dict(), model], file, _use_new_zipfile_serialization=zipped)
     state, whole = rl.load(io.BytesIO(file.getvalue()), weights_only=False)
     loaded = quantize_dynamic(network(), {nn.Linear: default_dynamic_qconfig})
     loaded.load_state_dict(state)
@@ -137,6 +138,7 @@ def test_a_model_is_built_on_meta_and_then_loaded():
     model, x = quantize_dynamic(network()), rl.randn(3, 40)
     blank = quantize_dynamic(network().to("meta"))
     assert blank(x.to("meta")).shape == (3, 5)
+    assert rl.summary(model, x).layers[0].flops == 2 * 3 * (40 * 33 + 33 * 5)
     blank.to_empty(device="cpu").load_state_dict(model.state_dict())
     assert blank(x).equal(model(x))
 
@@ -156,12 +158,13 @@ def test_old_files_load():
         assert_close(each(rl.tensor([1.0, 0, 1])), rl.tensor([2.0, 2.5]), **CLOSE)
 
 
-def test_compiling_and_tracing_change_no_result():
+def test_compiling_mapping_and_tracing_change_no_result():
     model, x = quantize_dynamic(network()), rl.randn(3, 40)
     compiled = rl.compile(model, fullgraph=True)
     for _ in range(2):
         assert compiled(x).equal(model(x))
         model.load_state_dict(quantize_dynamic(network()).state_dict())
+    assert rl.vmap(model)(x).equal(model(x))
     assert fx.symbolic_trace(model)(x).equal(model(x))
     file = io.BytesIO()
     rl.jit.save(rl.jit.trace(model, x), file)

@@ -23,6 +23,10 @@ def per_channel(device="cpu"):
     return rl.quantize_per_channel(rl.tensor(VALUES, device=device), *vectors, 0, rl.qint8)
 
 
+def requantized(x):
+    return rl.quantize_per_tensor_dynamic(x, rl.qint8, False).dequantize()
+
+
 BOTH = pytest.mark.parametrize("make", [per_tensor, per_channel])
 
 
@@ -102,6 +106,9 @@ def test_simple_operators_keep_the_scale(device):
         (lambda q: q.view(rl.uint8), NotImplementedError, "view: not implemented"),
         (lambda q: rl.ones(2)[q], NotImplementedError, "index: not implemented"),
         (lambda q: per_channel().relu(), NotImplementedError, "relu.*each channel"),
+        (lambda q: q.to_sparse(), NotImplementedError, "to_sparse: not implemented"),
+        (lambda q: q.mean(dtype=rl.float64), NotImplementedError, "mean.*and a dtype"),
+        (lambda q: rl.vmap(requantized)(q.dequantize()), NotImplementedError, "inside vmap"),
         (lambda q: q.float(), RuntimeError, "dequantize"),
         (lambda q: rl.ones(2, 3).copy_(q), RuntimeError, "dequantize"),
         (lambda q: q.numpy(), TypeError, "quint8"),
@@ -134,14 +141,14 @@ def test_a_buffer_moves_and_loads(make, reference_device):
     assert make().to("meta").dequantize().shape == (2, 3)
 
 
-def saved(obj, **options):
+def saved(obj, zipped=True, **options):
     file = io.BytesIO()
-    rl.save(obj, file)
+    rl.save(obj, file, _use_new_zipfile_serialization=zipped)
     return rl.load(io.BytesIO(file.getvalue()), **options)
 
 
 @BOTH
-@pytest.mark.parametrize("twin", [saved, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize("twin", [saved, lambda x: saved(x, zipped=False), copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_copies_keep_their_sharing_and_attributes(make, twin):
     q = make()
     q.note = "kept"
@@ -182,6 +189,13 @@ def test_compiled_results_are_eager_ones():
         ours, eager = compiled(x, scale), function(x, scale)
         assert ours.equal(eager)
         assert rl.autograd.grad(ours.sum(), x)[0].equal(rl.autograd.grad(eager.sum(), x)[0])
+
+
+def test_a_trace_quantizes_its_new_input():
+    def function(x):
+        return rl.quantize_per_tensor(x, 0.5, 3, rl.quint8).t().dequantize()
+
+    assert rl.jit.trace(function, rl.zeros(2, 3))(rl.tensor(VALUES)).t().tolist() == VALUES
 
 
 def test_the_layer_loads_on_first_use(run_python):

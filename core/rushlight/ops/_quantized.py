@@ -113,7 +113,7 @@ def _copied(op: Operator, self: Tensor, *rest: Any) -> Tensor:
 def _picked(op: Operator, self: Tensor, *rest: Any) -> Any:
     """The first result is some of the elements, chosen by their places or by their order."""
     quantizer = _only_quantizer(op, self, *rest)
-    if op.schema.overload == "other":
+    if op.schema.overload == "other":  # the greater of two tensors
         _refuse(op)
     result = op.apply((integers_of(self), *rest))
     if isinstance(result, Tensor):
@@ -121,10 +121,13 @@ def _picked(op: Operator, self: Tensor, *rest: Any) -> Any:
     return type(result)([wrap(result[0], self.dtype, quantizer), *result[1:]])
 
 
-@_rule("relu clamp hardtanh mean avg_pool2d avg_pool3d adaptive_avg_pool2d adaptive_avg_pool3d")
+@_rule("relu relu6 clamp hardtanh mean")
+@_rule("avg_pool2d avg_pool3d adaptive_avg_pool2d adaptive_avg_pool3d")
 def _requantized(op: Operator, self: Tensor, *rest: Any) -> Tensor:
     """The result lies within the input's range, and so keeps its scale."""
     quantizer = _only_quantizer(op, self, *rest)
+    if any(isinstance(x, dtypes.dtype) for x in rest):
+        _refuse(op, "a quantized tensor and a dtype")
     values = op.apply((values_of(self), *rest)).float()
     return wrap(rounded(values, self.dtype, quantizer), self.dtype, quantizer)
 

@@ -141,13 +141,15 @@ def values_of(tensor: Tensor) -> Tensor:
     return _dequantize(integers, *_operands(integers, tensor._storage.quantizer))
 
 
-def _check_float32(name: str, self: Tensor) -> None:
+def _check_input(name: str, self: Tensor) -> None:
+    if self._impl.level:
+        raise NotImplementedError(f"{name}: not implemented inside vmap; quantize the whole batch")
     if self.dtype is not dtypes.float32:
         raise RuntimeError(f"{name}: expected a float32 tensor, got {self.dtype}")
 
 
 def _quantized(name: str, self: Tensor, dtype: dtypes.dtype, given: Quantizer) -> Tensor:
-    _check_float32(name, self)
+    _check_input(name, self)
     quantizer = checked(name, self, dtype, given)
     return wrap(rounded(self, dtype, quantizer), dtype, quantizer)
 
@@ -187,7 +189,9 @@ def quantize_per_tensor_dynamic(self: Tensor, dtype: dtypes.dtype, reduce_range:
         return self.to(dtype, copy=True)
     if dtype not in (dtypes.qint8, dtypes.quint8):
         raise RuntimeError(f"{name}: dtype must be qint8, quint8 or float16, got {dtype}")
-    _check_float32(name, self)
+    _check_input(name, self)
+    if not self.numel():
+        raise RuntimeError(f"{name}: an empty tensor has no range")
     low, high = min(self.min().item(), 0.0), max(self.max().item(), 0.0)
     if not math.isfinite(high - low):
         raise RuntimeError(f"{name}: the values must be finite, but span [{low}, {high}]")

@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rushlight._utils import _checking_sparse_tensors
+from rushlight._utils import _loading
 from rushlight.serialization import _archive, _files, _legacy, _names, _pickling, _restricted
 from rushlight.serialization._reading import Request as _Request
 from rushlight.serialization._reading import default_restore_location
@@ -125,7 +125,7 @@ def load(
     if mmap and not _files.is_path(f):
         raise ValueError("load: mmap needs a path, not a file object")
     request = _Request(map_location, pickle_module, {"encoding": "utf-8"} | pickle_load_args)
-    with _opened(f) as (source, archive), _checking_sparse_tensors():
+    with _opened(f) as (source, archive), _loading():
         if archive is not None:
             return archive.load(request, bool(mmap))
         if mmap:

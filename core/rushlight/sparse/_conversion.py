@@ -57,6 +57,8 @@ def to_dense(x: Tensor, masks_gradient: bool) -> Tensor:
 
 def to_sparse(x: Tensor, layout: Layout, sparse_dim: int | None, dense_dim: int | None) -> Tensor:
     name, rank = "to_sparse", x.sparse_dim() if is_sparse(x) else x.ndim
+    if x.is_quantized:
+        raise NotImplementedError(f"{name}: not implemented for quantized tensors")
     if sparse_dim is not None and dense_dim is not None:
         raise TypeError(f"{name}: give sparse_dim or dense_dim, not both")
     wanted = x.ndim - dense_dim if dense_dim is not None else sparse_dim

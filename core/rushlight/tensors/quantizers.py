@@ -42,7 +42,7 @@ class Quantizer(NamedTuple):
         return per_channel_affine_float_qparams if is_float else per_channel_affine
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class QuantizedStorage:
     """The tensor's shape, strides and offset place its integers in ``memory``."""
 

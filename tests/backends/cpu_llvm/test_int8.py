@@ -1,5 +1,6 @@
 """The int8 kernels, against integer arithmetic in NumPy."""
 
+import dataclasses
 from unittest import mock
 
 import numpy as np
@@ -9,7 +10,7 @@ import rushlight as rl
 from rushlight.dispatch.operator import plans_disabled
 from rushlight_cpu_llvm import jit
 from rushlight_cpu_llvm.int8 import planning
-from rushlight_cpu_llvm.target import TARGETS
+from rushlight_cpu_llvm.target import TARGETS, host_target
 
 ROWS = (1, 2, 3, 7, 43)  # each kernel, and tiles that overhang
 
@@ -55,6 +56,20 @@ def test_each_row_has_its_own_range(m):
     found = product(x, np.ones((32, 37), np.int8), np.ones(32, "f"), None, None)
     assert not np.isfinite(found[:2]).any()
     np.testing.assert_allclose(found[2:], np.tile(37 * x[2:, :1], 32), rtol=1e-6)
+
+
+@pytest.mark.parametrize("m", [3, 43])
+def test_the_widest_vectors_and_the_portable_products(m, monkeypatch):
+    """AVX-512's layout with NEON's arithmetic, which LLVM can fit to any processor."""
+    random = np.random.default_rng(0)
+    x, weight = random.normal(size=(m, 75)).astype("f"), random.integers(-128, 128, (45, 75), "b")
+    expected = product(x, weight, np.ones(45, "f"), None, None)
+    target = dataclasses.replace(host_target(), name="portable", vector_bytes=64)
+    for module in jit, planning:
+        monkeypatch.setattr(module, "host_target", lambda: target)
+    monkeypatch.setattr(planning, "_load", lambda h: jit.load(f"wide {h}", planning.generator(h)))
+    found = product(x, weight, np.ones(45, "f"), None, None)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", TARGETS)

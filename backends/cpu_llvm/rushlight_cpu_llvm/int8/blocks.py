@@ -17,9 +17,9 @@ _LARGEST = 32767
 _LEAST_STEP = 2.0**-126  # so that its reciprocal is finite
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
 _PAIRED = {
-    16: "llvm.x86.sse2.pmadd.wd",
-    32: "llvm.x86.avx2.pmadd.wd",
-    64: "llvm.x86.avx512.pmaddw.d.512",
+    "sse": "llvm.x86.sse2.pmadd.wd",
+    "avx2": "llvm.x86.avx2.pmadd.wd",
+    "avx512": "llvm.x86.avx512.pmaddw.d.512",
 }
 
 
@@ -43,8 +43,8 @@ def short_lanes(target: Target) -> int:
 def paired_products(left: Value, right: Value) -> Value:
     """The products of int16 lanes, with neighbours added: half as many lanes of int32."""
     b, lanes = left.builder, left.type.lanes
-    if b.target.architecture == "x86_64":
-        return b.call(_PAIRED[b.target.vector_bytes], I32.vector(lanes // 2), left, right)
+    if b.target.name in _PAIRED:
+        return b.call(_PAIRED[b.target.name], I32.vector(lanes // 2), left, right)
     products = left.to(I32) * right.to(I32)
     even, odd = (products.shuffle(list(range(first, lanes, 2))) for first in (0, 1))
     return even + odd

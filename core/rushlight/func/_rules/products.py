@@ -35,6 +35,11 @@ def _linear(level: Vmap, op: Operator, input: Tensor, weight: Tensor, bias: Tens
     return level.unwrap(product if bias is None else product + bias)
 
 
+@rule("int8_linear")
+def _int8_linear(level: Vmap, op: Operator, input: Tensor, *rest: Any) -> Any:
+    return NotImplemented if any(map(level.owns, rest)) else op.call(level.unwrap(input), *rest)
+
+
 @rule("_attention", "_attention_backward")
 def _attention(level: Vmap, op: Operator, query: Tensor, *rest: Any) -> Any:
     """The samples are one more batch dimension. The results and their gradient must have it."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import rushlight
+from rushlight._utils import _when_loaded
 from rushlight.nn.modules.module import Module
 from rushlight.ops.quantization import integers_of, wrap
 from rushlight.tensors import dtypes
@@ -50,7 +51,7 @@ class ScriptObject:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if state[1] != _SAVED_CLASS:
             raise NotImplementedError(f"load: the checkpoint holds a C++ object, a {state[1]}")
-        ScriptObject.__init__(self, *state[0])
+        _when_loaded(lambda: ScriptObject.__init__(self, *state[0]))
 
 
 def _described(value: Any) -> str:
