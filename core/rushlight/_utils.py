@@ -32,7 +32,8 @@ _waiting: contextvars.ContextVar[list[Callable[[], object]]] = contextvars.Conte
 
 @contextlib.contextmanager
 def _loading() -> Iterator[None]:
-    token = _waiting.set(steps := [])
+    steps: list[Callable[[], object]] = []
+    token = _waiting.set(steps)
     try:
         yield
     finally:

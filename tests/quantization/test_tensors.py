@@ -148,7 +148,15 @@ def saved(obj, zipped=True, **options):
 
 
 @BOTH
-@pytest.mark.parametrize("twin", [saved, lambda x: saved(x, zipped=False), copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+@pytest.mark.parametrize(
+    "twin",
+    [
+        saved,
+        lambda x: saved(x, zipped=False),
+        copy.deepcopy,
+        lambda x: pickle.loads(pickle.dumps(x)),
+    ],
+)
 def test_copies_keep_their_sharing_and_attributes(make, twin):
     q = make()
     q.note = "kept"
