@@ -12,7 +12,7 @@ from rushlight_cpu_llvm.int8.blocks import EXACT_PAIRS, Block, paired_products
 from rushlight_cpu_llvm.values import F32, I16, Pointer, Value
 
 TILE = 8  # sums
-AHEAD = 1024  # bytes to prefetch by, which gains a tenth over the hardware alone
+LINE, AHEAD = 64, 1024  # prefetching each line so many bytes early gains a tenth over the hardware
 
 
 def emit(height: int, task: launcher.Task) -> None:
@@ -40,8 +40,6 @@ def _dot_products(block: Block, inputs: list[Pointer], weights: list[Pointer]) -
 
     def products(at: Value, source: Value) -> Iterator[Value]:
         """Each is emitted only when the last has been added, or LLVM runs out of registers."""
-        for weight in weights:
-            (weight + (at + AHEAD)).prefetch()
         rows = functools.cache(lambda input: (input + at).load(lanes))
         factors = functools.cache(lambda weight: (weight + source).load(lanes).to(I16))
         for input in inputs:
@@ -52,9 +50,14 @@ def _dot_products(block: Block, inputs: list[Pointer], weights: list[Pointer]) -
     with b.loop(0, length, EXACT_PAIRS * lanes) as start:
         last = b.minimum(start + EXACT_PAIRS * lanes, length) - lanes
         sums = [Variable(each) for each in products(last, block.source(last))]
-        with b.loop(start, last, lanes) as at:
-            for total, product in zip(sums, products(at, at), strict=True):
-                total.set(total.get() + product)
+        whole = last & -LINE
+        for first, stop, step in (start, whole, LINE), (whole, last, lanes):
+            with b.loop(first, stop, step) as at:
+                for weight in weights:
+                    (weight + (at + AHEAD)).prefetch()
+                for place in [at + offset for offset in range(0, step, lanes)]:
+                    for total, product in zip(sums, products(place, place), strict=True):
+                        total.set(total.get() + product)
         totals.set(totals.get() + _sum_each([total.get().to(F32) for total in sums]))
     return totals.get()
 
