@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from rushlight.autograd._derivative import Derivative
+from rushlight.dispatch.backend import Backend
 from rushlight.dispatch.keys import Plan
+from rushlight.dispatch.operator import redispatch
 from rushlight.ops._declare import composite, staged, synonyms
 from rushlight.ops.arithmetic import where
 from rushlight.ops.conversion import copy_
@@ -13,6 +18,7 @@ from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.strides import Shape, wrap_dim, wrap_dims
 from rushlight.tensors.tensor import Tensor, allocator, assemble
 
+_FEW_PARTS = 3
 _SKIPPED = (0,)  # the shape of an empty list, which may be joined to anything
 
 
@@ -60,28 +66,43 @@ def _cat_backward(grad: Tensor, tensors_impl: list[TensorImpl], dim: int) -> lis
     ]
 
 
-@staged("cat(Tensor[] tensors, int dim=0) -> Tensor", derivative=Derivative(tensors=_cat_backward))
-def cat(tensors: tuple[Tensor, ...], dim: int) -> Plan:
-    """Join tensors along one of their dimensions."""
+def _joiner(
+    tensors: tuple[Tensor, ...], dim: int, plan_copy: Callable[[TensorImpl, Tensor], Plan]
+) -> Plan:
     whole, start, places = _cat_shape(tensors, dim), 0, []
     for number, part in enumerate(tensors):
         if part._impl.numel:
             shape = part._impl.shape
             impl = TensorImpl.of(shape, whole.strides, whole.dtype, whole.device, whole.keys)
-            places.append((number, impl, start * whole.strides[dim]))
+            places.append((number, impl, start * whole.strides[dim], plan_copy(impl, part)))
             start += shape[dim]
     make = allocator(whole)
 
     def run(tensors: tuple[Tensor, ...], dim: int) -> Tensor:
         result = make()
-        for number, impl, offset in places:
-            copy_.call(assemble(impl, result._storage, offset), tensors[number])
+        for number, impl, offset, copy in places:
+            copy(assemble(impl, result._storage, offset), tensors[number], False)
         return result
 
     return run
 
 
-cat.shape_rule = _cat_shape
+@staged("cat(Tensor[] tensors, int dim=0) -> Tensor", derivative=Derivative(tensors=_cat_backward))
+def cat(tensors: tuple[Tensor, ...], dim: int) -> Plan:
+    """Join tensors along one of their dimensions."""
+    return _joiner(tensors, dim, lambda target, part: copy_.entry)
+
+
+def _plan_cat(backend: Backend, args: tuple[Any, ...]) -> Plan | None:
+    """A few parts hold the device's own plans. Many would take too long to plan one by one."""
+
+    def plan_copy(target: TensorImpl, part: Tensor) -> Plan:
+        return redispatch(copy_, backend.keys, (assemble(target, None), part, False))
+
+    return _joiner(args[0], args[1], plan_copy) if len(args[0]) <= _FEW_PARTS else None
+
+
+cat.shape_rule, cat.generic = _cat_shape, _plan_cat
 
 
 @composite("stack(Tensor[] tensors, int dim=0) -> Tensor")
