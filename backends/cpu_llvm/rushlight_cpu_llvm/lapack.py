@@ -12,6 +12,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,13 +50,12 @@ def _library() -> tuple[dict[str, Any], list[Any]]:
         is_unset = _SPIN not in os.environ
         os.environ.setdefault(_SPIN, _BRIEFLY)
         try:
-            from scipy.linalg import cython_blas, cython_lapack
+            modules = [import_module(f"scipy.linalg.cython_{x}") for x in ("blas", "lapack")]
         finally:
             if is_unset:
                 del os.environ[_SPIN]
     from threadpoolctl import ThreadpoolController
 
-    modules: list[Any] = [cython_blas, cython_lapack]
     capsules = {name: each for module in modules for name, each in module.__pyx_capi__.items()}
     found = ThreadpoolController().select(user_api="blas").lib_controllers
     # Each wheel brings its own copy; other builds share one.

@@ -25,7 +25,8 @@ def _work(like: Tensor, size: int | None = None) -> Work:
 
 
 def _array(tensor: Tensor) -> NDArray[Any]:
-    return tensor.detach().numpy()
+    array: NDArray[Any] = tensor.detach().numpy()
+    return array
 
 
 def _dense(tensor: Tensor, rank: int) -> Tensor:
@@ -154,22 +155,21 @@ def eigvalsh(values: Tensor, A: Tensor) -> None:
     _eigh(values, _copy_by_columns(_triangle(A)), "N")
 
 
-def _eig(values: Tensor, V: Tensor | None, A: Tensor) -> None:
+def eig(values: Tensor, V: Tensor | None, A: Tensor) -> None:
     n, A = A.shape[-1], _copy_by_columns(A)
     leading = "N", "N" if V is None else "V", n, A, n
     if A.is_complex():
-        rest = values, _IGNORED, 1, _IGNORED if V is None else V, n, _work(A), _work(A.real, 2 * n)
-        return _iterate("geev", A, [values, A if V is None else V], *leading, *rest)
+        vectors, work = A if V is None else V, (_work(A), _work(A.real, 2 * n))
+        _iterate("geev", A, [values, vectors], *leading, values, _IGNORED, 1, vectors, n, *work)
+        return
     real, imag, packed = A.new_empty(values.shape), A.new_empty(values.shape), A.new_empty(A.shape)
-    rest = real, imag, _IGNORED, 1, packed, n, _work(A)
-    _iterate("geev", A, [real, imag, packed], *leading, *rest)
+    _iterate("geev", A, [real, packed], *leading, real, imag, _IGNORED, 1, packed, n, _work(A))
     values.real.copy_(real)
     values.imag.copy_(imag)
     if V is not None:  # a conjugate pair has its real part in one column, and the rest in the next
         columns, side, result = _array(packed), _array(imag)[..., None], _array(V).mT
         result.real = np.where(side < 0, np.roll(columns, 1, -2), columns)
         result.imag = np.where(side > 0, np.roll(columns, -1, -2), np.where(side < 0, -columns, 0))
-    return None
 
 
 def _svd(S: Tensor, A: Tensor, job: str, *bases: Tensor) -> None:
@@ -191,8 +191,8 @@ KERNELS: dict[str, Callable[..., None]] = {
     "householder_product": householder_product,
     "eigh": eigh,
     "eigvalsh": eigvalsh,
-    "eig": _eig,
-    "eigvals": lambda values, A: _eig(values, None, A),
+    "eig": eig,
+    "eigvals": lambda values, A: eig(values, None, A),
     "svd": lambda U, S, Vh, A, full: _svd(S, A, "SA"[full], U, Vh),
     "svdvals": lambda S, A: _svd(S, A, "N"),
 }

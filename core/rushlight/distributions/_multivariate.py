@@ -89,6 +89,10 @@ class _Gaussian(_Builtin):
         """The trace of ``columns.mT @ precision @ columns``."""
         raise NotImplementedError
 
+    def _spread_in(self, other: _Gaussian) -> Tensor:
+        """The trace of this covariance times the other's precision."""
+        raise NotImplementedError
+
     def _precisions(self) -> Tensor:
         """The diagonal of the precision."""
         raise NotImplementedError
@@ -143,7 +147,6 @@ class MultivariateNormal(_Scaled, _Gaussian):
         return self.precision_matrix.diagonal(0, -2, -1)
 
     def _spread_in(self, other: _Gaussian) -> Tensor:
-        """The trace of this covariance times the other's precision."""
         return other._whitened_size(self._unbroadcasted_scale_tril)
 
     @property
@@ -235,6 +238,7 @@ class Wishart(_Scaled):
     """The sum of the outer products of ``df`` normal vectors, whose mean is zero."""
 
     support, has_rsample = constraints.positive_definite, True
+    df: Tensor
 
     def __init__(
         self,
@@ -284,7 +288,7 @@ class Wishart(_Scaled):
         return root @ root.mT
 
     def _log_normalizer(self) -> Tensor:
-        size = self.event_shape[-1]
+        size: int = self.event_shape[-1]
         volume = log_volume(self._unbroadcasted_scale_tril) + size * math.log(2) / 2
         return self.df * volume + (self.df / 2).mvlgamma(size)
 

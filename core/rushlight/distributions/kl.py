@@ -28,7 +28,11 @@ from rushlight.distributions._discrete import (
     weighted,
 )
 from rushlight.distributions._gamma import Beta, Dirichlet, Gamma, log_beta
-from rushlight.distributions._multivariate import LowRankMultivariateNormal, MultivariateNormal
+from rushlight.distributions._multivariate import (
+    LowRankMultivariateNormal,
+    MultivariateNormal,
+    _Gaussian,
+)
 from rushlight.distributions.distribution import Distribution
 from rushlight.distributions.utils import _sum_rightmost
 from rushlight.ops.rectifiers import log_sigmoid
@@ -252,7 +256,7 @@ _GAUSSIANS = MultivariateNormal, LowRankMultivariateNormal
 
 
 @_for_each(_GAUSSIANS, *_GAUSSIANS)
-def _gaussians(p: Any, q: Any) -> Tensor:
+def _gaussians(p: _Gaussian, q: _Gaussian) -> Tensor:
     if p.event_shape != q.event_shape:
         raise ValueError(f"kl_divergence: event shapes {p.event_shape} and {q.event_shape} differ")
     offset = q._whitened_size((p.loc - q.loc).unsqueeze(-1))

@@ -75,7 +75,7 @@ def cholesky_inverse(factor: Tensor, upper: bool) -> Tensor:
 
 def _ldl(name: str, A: Tensor, hermitian: bool, check: bool) -> tuple[Tensor, ...]:
     check_matrices(name, A, square=True)
-    results: tuple[Tensor, ...] = systems.ldl(A, hermitian)
+    results = tuple(systems.ldl(A, hermitian))
     if check:
         check_info(results[2], name, "the matrix is singular, since pivot {} is zero")
     return results

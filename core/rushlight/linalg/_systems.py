@@ -36,7 +36,8 @@ def solve_triangular(
         input, B = (x.to(dtypes.widened(dtype)) for x in (input, B))
     check_system(name, input, B, left)
     solver = systems.solve_triangular if left else systems.solve_from_right
-    return solver(*broadcast(name, input, B), upper, unitriangular).to(dtype)
+    input, B = broadcast(name, input, B)
+    return solver(input, B, upper, unitriangular).to(dtype)
 
 
 def _factor(name: str, A: Tensor, pivot: bool) -> tuple[Tensor, Tensor, Tensor]:

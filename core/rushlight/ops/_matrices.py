@@ -96,7 +96,7 @@ def _check_whole_batch(args: list[Any], batched: list[bool]) -> None:
     derivative=CONSTANT,
     batching=_check_whole_batch,
 )
-def _linalg_check(info: Tensor, name: str, problem: str) -> None:
+def check_info(info: Tensor, name: str, problem: str) -> None:
     """Raise ``LinAlgError`` unless all of ``info`` is zero. ``problem`` is formatted with it."""
     if holds_data(info) and (info.any() if info._impl.shape else info).item():
         flat = info.flatten().tolist()
@@ -105,5 +105,4 @@ def _linalg_check(info: Tensor, name: str, problem: str) -> None:
         raise LinAlgError(f"{name}: {which}{problem.format(flat[first])}")
 
 
-_linalg_check.raises = True
-check_info: Callable[[Tensor, str, str], None] = _linalg_check
+check_info.raises = True

@@ -38,7 +38,7 @@ def _adjoint(x: Array) -> Array:
 
 def _dominant(make: Make, *shape: int) -> Array:
     """Its singular values lie apart."""
-    steps = np.eye(*shape[-2:]) * (2 + np.arange(shape[-1]))
+    steps = np.eye(shape[-2], shape[-1]) * (2 + np.arange(shape[-1]))
     return make.of(make(*shape, low=-0.4, high=0.4) + steps)
 
 
