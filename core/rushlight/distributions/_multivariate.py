@@ -260,9 +260,13 @@ class Wishart(_Scaled):
     def arg_constraints(self) -> Any:
         return {**_SCALES, "df": constraints.greater_than(self.event_shape[-1] - 1)}
 
+    @property
+    def _size(self) -> int:
+        return int(self.event_shape[-1])
+
     def _degrees(self) -> Tensor:
         """Those of each diagonal entry of Bartlett's triangle."""
-        return self.df.unsqueeze(-1) - rushlight.arange(self.event_shape[-1], device=self.df.device)
+        return self.df.unsqueeze(-1) - rushlight.arange(self._size, device=self.df.device)
 
     @property
     def mean(self) -> Tensor:
@@ -270,7 +274,7 @@ class Wishart(_Scaled):
 
     @property
     def mode(self) -> Tensor:
-        factor = self.df - self.event_shape[-1] - 1
+        factor = self.df - self._size - 1
         return factor.where(factor > 0, math.nan)[..., None, None] * self.covariance_matrix
 
     @property
@@ -288,17 +292,16 @@ class Wishart(_Scaled):
         return root @ root.mT
 
     def _log_normalizer(self) -> Tensor:
-        size: int = self.event_shape[-1]
-        volume = log_volume(self._unbroadcasted_scale_tril) + size * math.log(2) / 2
-        return self.df * volume + (self.df / 2).mvlgamma(size)
+        volume = log_volume(self._unbroadcasted_scale_tril) + self._size * math.log(2) / 2
+        return self.df * volume + (self.df / 2).mvlgamma(self._size)
 
     def log_prob(self, value: Tensor) -> Tensor:
         root = cholesky(self._checked(value))
-        power = (self.df - self.event_shape[-1] - 1) * log_volume(root)
+        power = (self.df - self._size - 1) * log_volume(root)
         spread = whitened_size(self._unbroadcasted_scale_tril, root)
         return power - spread / 2 - self._log_normalizer()
 
     def entropy(self) -> Tensor:
-        size, volume = self.event_shape[-1], log_volume(self._unbroadcasted_scale_tril)
+        size, volume = self._size, log_volume(self._unbroadcasted_scale_tril)
         mean_volume = ((self._degrees() / 2).digamma().sum(-1) + size * math.log(2)) / 2 + volume
         return self._log_normalizer() - (self.df - size - 1) * mean_volume + self.df * size / 2
