@@ -18,6 +18,9 @@ def cases(library):
     special = {
         "solve": lambda A: linalg.solve(A, A),
         "solve_triangular": lambda A: linalg.solve_triangular(A, A, upper=True),
+        # Signs and orders may differ, and results are compared.
+        "svd": lambda A: linalg.svd(A).S,
+        "eig": lambda A: linalg.eig(A).eigenvalues.real.sum(-1),
         "lstsq": lambda A: linalg.lstsq(A, A),
     }
 

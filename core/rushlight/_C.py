@@ -8,11 +8,13 @@ from rushlight import accelerator
 from rushlight.dispatch import keys, state
 from rushlight.dispatch.overrides import disabled as _disabled_torch_function_impl
 from rushlight.dispatch.overrides import suspended as DisableTorchFunctionSubclass
+from rushlight.ops._matrices import LinAlgError as _LinAlgError
 from rushlight.tensors import devices
 
 __all__ = [
     "DisableTorchFunctionSubclass",
     "_AutoDispatchBelowAutograd",
+    "_LinAlgError",
     "_disabled_torch_function_impl",
 ]
 
