@@ -55,6 +55,13 @@ def test_a_function_of_captured_tensors_keeps_their_history():
     assert_close(w.grad, 10 * X[0] ** 2)
 
 
+def test_a_function_that_draws_gives_each_sample_its_own_numbers_and_gradient():
+    shape = W.clone().requires_grad_()
+    drawn = vmap(lambda _: rl.distributions.Gamma(shape, 1).rsample(), randomness="different")(X)
+    slopes = [rl.autograd.grad(each.sum(), shape, retain_graph=True)[0] for each in drawn]
+    assert (drawn[0] != drawn[1]).all() and (slopes[0] != slopes[1]).all()
+
+
 class InNumpy(Function):
     seen = None
 

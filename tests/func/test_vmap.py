@@ -52,6 +52,14 @@ def test_chunks_give_what_one_call_does(chunk_size):
 
 def test_a_batch_may_be_empty():
     assert vmap(lambda x: (x @ x.T).flatten().sum())(rl.ones(0, 2, 3)).shape == (0,)
+    gradient = vmap(grad(lambda w, x: F.conv1d(x, w).sum()), (None, 0))
+    assert gradient(rl.ones(1, 2, 2), rl.ones(0, 2, 3)).shape == (0, 1, 2, 2)
+
+
+@pytest.mark.parametrize("cut", [rl.detach, lambda x: x.data, lambda x: (x * 1).detach_()])
+def test_a_sample_is_cut_off_from_the_history_of_its_batch(cut):
+    x = rl.ones(2, requires_grad=True)
+    assert not vmap(cut)(x).requires_grad and x.requires_grad
 
 
 @pytest.mark.parametrize(

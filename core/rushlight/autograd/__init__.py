@@ -2,7 +2,7 @@
 
 import importlib
 
-from rushlight.autograd import _methods, _recording, functional, graph  # noqa: F401  (two install themselves)
+from rushlight.autograd import _methods, _recording, graph  # noqa: F401  (two install themselves)
 from rushlight.autograd._engine import backward, grad
 from rushlight.autograd.anomaly_mode import (
     detect_anomaly,
@@ -29,7 +29,6 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
-    "functional",
     "grad",
     "gradcheck",
     "gradgradcheck",
@@ -47,6 +46,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name != "profiler":
+    if name not in ("functional", "profiler"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.{name}")

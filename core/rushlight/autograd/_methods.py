@@ -151,7 +151,7 @@ def _successor(leaf: Tensor, old: Node) -> Node:
 @_attribute(_set_data)
 def data(self: Tensor) -> Tensor:
     """The same memory with no history. Unlike with ``detach``, autograd misses writes to it."""
-    alias = detached(self)
+    alias = self.detach() if self._impl.level else detached(self)  # at every level of a transform
     if alias._counter is not UNVERSIONED:
         alias._counter = [0]
     return alias
@@ -162,6 +162,8 @@ def detach_(self: Tensor) -> Tensor:
     """Drop this tensor's history, making it a leaf that needs no gradient."""
     if self._view is not None:
         raise RuntimeError("detach_: cannot detach a view in place; use detach() instead")
+    if self._impl.level:
+        self._storage = self.detach()._storage
     if self.is_leaf:
         return requires_grad_(self, False)
     settle(self)

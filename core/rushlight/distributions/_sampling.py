@@ -10,6 +10,7 @@ from rushlight import Tensor
 from rushlight.autograd.function import Function, once_differentiable
 from rushlight.ops.random import Source
 from rushlight.tensors.runtime import device_types
+from rushlight.tensors.wrappers import anywhere
 
 _SERIES_END, _SERIES_TERMS = 2, 22
 _NODES, _CUTOFF = 24, 28  # the integral ends where its integrand has fallen by exp(-_CUTOFF)
@@ -18,10 +19,6 @@ _NODES, _CUTOFF = 24, 28  # the integral ends where its integrand has fallen by 
 def _widest(x: Tensor) -> Tensor:
     has_double = rushlight.float64 in device_types[x.device.type].dtypes
     return x.detach().to(rushlight.float64 if has_double else rushlight.float32)
-
-
-def _any(flags: Tensor) -> bool:
-    return not flags.is_meta and bool(flags.any())
 
 
 def _exponential(model: Tensor, source: Source) -> Tensor:
@@ -38,7 +35,7 @@ def _gamma_from_one(shape: Tensor, source: Source) -> Tensor:
         is_accepted = z * z / 2 + d * (1 - cube + cube.log()) > -_exponential(d, source)
         result = (d * cube).where(is_pending & is_accepted, result)
         is_pending = is_pending & ~is_accepted
-        if not _any(is_pending):
+        if not anywhere(is_pending):
             return result
 
 
@@ -81,12 +78,16 @@ def log_gamma_slope(a: Tensor, log_x: Tensor) -> Tensor:
 
 
 class _LogGamma(Function):
+    generate_vmap_rule = True
+
     @staticmethod
-    def forward(ctx: Any, shape: Tensor, source: Source) -> Tensor:
+    def forward(shape: Tensor, source: Source) -> Tensor:
         a = _widest(shape)
-        log_x = _gamma_from_one(a + 1, source).log() - _exponential(a, source) / a
-        ctx.save_for_backward(shape, log_x)
-        return log_x
+        return _gamma_from_one(a + 1, source).log() - _exponential(a, source) / a
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.save_for_backward(inputs[0], output)
 
     @staticmethod
     @once_differentiable
@@ -105,7 +106,7 @@ def log_gamma(shape: Tensor, source: Source = None) -> Tensor:
 
 def _check_finite(what: str, values: Tensor, most: float | None = None) -> None:
     is_valid = values.isfinite() & (values >= 0)
-    if _any(~is_valid if most is None else ~is_valid | (values > most)):
+    if anywhere(~is_valid if most is None else ~is_valid | (values > most)):
         bounds = "finite and not negative" if most is None else f"in [0, {most}]"
         raise RuntimeError(f"cannot sample: {what} must be {bounds}")
 
@@ -119,7 +120,7 @@ def binomial(count: Tensor, prob: Tensor, source: Source = None) -> Tensor:
     _check_finite("a count", n)
     _check_finite("a probability", p, 1)
     found = rushlight.zeros_like(n)
-    while _any(n > 0):
+    while anywhere(n > 0):
         rank = (n / 2).ceil()
         below = _gamma_from_one(rank.clamp(min=1), source)
         above = _gamma_from_one(n + 1 - rank, source)
@@ -146,5 +147,5 @@ def poisson(rate: Tensor, source: Source = None) -> Tensor:
         count, last = more.where(is_pending, count), wait.where(is_pending, last)
         is_pending = is_pending & (wait <= time)
         early, time = early + more * is_pending, time - wait * is_pending
-        if not _any(is_pending):
+        if not anywhere(is_pending):
             return (early + binomial(count - 1, time / last, source)).to(rate.dtype)

@@ -11,8 +11,8 @@ from rushlight.autograd._derivative import OperatorNode
 from rushlight.autograd._recording import recipes
 from rushlight.autograd.function import Function, FunctionCtx
 from rushlight.autograd.grad_mode import is_grad_enabled, set_grad_enabled
-from rushlight.dispatch.operator import Operator
-from rushlight.func._levels import Grad, Vmap, map_results, pass_down, top_level
+from rushlight.dispatch.operator import Operator, map_tensors
+from rushlight.func._levels import Grad, Vmap, ambient, map_results, pass_down, top_level
 from rushlight.func._rules._common import laid_out
 from rushlight.func._trees import map_with_dims
 from rushlight.tensors.tensor import Tensor
@@ -30,6 +30,12 @@ class VmapInfo(NamedTuple):
 def _apply(cls: type[Function], args: tuple[Any, ...]) -> Any:
     tensors = [x for x in tree_leaves(args) if isinstance(x, Tensor)]
     level = top_level(cls.__name__, tensors)
+    drawing = ambient(Vmap)
+    if drawing and (level is None or (level.is_running and drawing.number > level.number)):
+        # No argument has samples, but the forward may draw numbers for each.
+        if not cls.generate_vmap_rule:
+            return drawing.below(_apply, cls, args)
+        return _generated(drawing, cls, map_tensors(drawing.spread, args))
     if level is None:
         return function.run(cls, args)
 

@@ -12,6 +12,7 @@ from rushlight.dispatch.operator import Operator, keys_of, map_tensors, redispat
 from rushlight.dispatch.state import local
 from rushlight.func import _batching
 from rushlight.func._levels import (
+    OPAQUE,
     Grad,
     Level,
     Vmap,
@@ -72,7 +73,7 @@ def _route(op: Operator, keys: DispatchKeySet) -> Plan:
     mapped = _on_first_use(lambda args: _batching.plan(op, args[1:]))
     # Autocast must cast for this operator, and not for those that its rule calls.
     cast = _on_first_use(lambda args: AUTOCAST.planner(op, keys - {AUTOCAST} | {BATCHED}, args))
-    is_cast, may_draw = AUTOCAST in keys, _batching.may_draw(op)
+    is_cast, may_draw = AUTOCAST in keys, _batching.may_draw(op) and OPAQUE.isdisjoint(keys)
 
     def run(*args: Any) -> Any:
         tensors = tensors_in(args)

@@ -30,7 +30,9 @@ from rushlight.tensors.tensor import Tensor, assemble
 from rushlight.tensors.wrappers import innermost, needs_gradient
 
 _Result = TypeVar("_Result")
-_ONLY, _OPAQUE = frozenset({BATCHED}), frozenset({SPARSE, QUANTIZED})
+_ONLY = frozenset({BATCHED})
+#: The keys of tensors that have more to them than a shape, strides and a dtype.
+OPAQUE = frozenset({SPARSE, QUANTIZED})
 
 
 class Wrapped(NamedTuple):
@@ -224,8 +226,7 @@ def map_results(function: Callable[[Tensor], Any], returned: Any) -> Any:
 
 
 def can_wrap(tensor: Tensor) -> bool:
-    """Whether a shape, strides and a dtype say all that there is to say of it."""
-    return _OPAQUE.isdisjoint(tensor._impl.keys)
+    return OPAQUE.isdisjoint(tensor._impl.keys)
 
 
 def pass_down(level: Grad, call: Callable[[Sequence[Any]], Any], args: tuple[Any, ...]) -> Any:

@@ -14,6 +14,7 @@ from rushlight.ops._forms import LazyMethod
 from rushlight.ops._promotion import fit
 from rushlight.tensors import dtypes, host
 from rushlight.tensors.tensor import Tensor, method
+from rushlight.tensors.wrappers import is_batched
 
 _ARITHMETIC = {
     "add": "add.Tensor",
@@ -119,7 +120,7 @@ def __repr__(self: Tensor) -> str:
 
 @method
 def __format__(self: Tensor, spec: str) -> str:
-    if self.ndim or self.is_meta or self._impl.level:
+    if self.ndim or self.is_meta or is_batched(self):
         return object.__format__(self, spec)
     return format(self.item(), spec)
 

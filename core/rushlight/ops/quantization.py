@@ -22,6 +22,7 @@ from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.quantizers import QuantizedStorage, Quantizer
 from rushlight.tensors.runtime import device_types
 from rushlight.tensors.tensor import Tensor, assemble, extend, method
+from rushlight.tensors.wrappers import innermost
 
 _LEAST_DYNAMIC_SCALE = float(np.float32(6.1e-5))  # about the least normal float16
 
@@ -66,7 +67,7 @@ def along_axis(name: str, like: Tensor, axis: int, *vectors: Tensor) -> list[Ten
 def check_zero_points(name: str, zero_points: Tensor | int, least: int, most: int) -> None:
     found: list[Any] = [zero_points]
     if isinstance(zero_points, Tensor):
-        found = [] if zero_points.is_meta else zero_points.reshape(-1).tolist()
+        found = [] if zero_points.is_meta else innermost(zero_points).reshape(-1).tolist()
     for each in (min(found), max(found)) if found else ():
         if not least <= each <= most:
             raise RuntimeError(f"{name}: a zero point must be in [{least}, {most}], got {each}")

@@ -45,11 +45,13 @@ def for_loop(op: Operator, samples: tuple[Any, ...]) -> Rule:
     is_list, moved = op.schema.arguments[position].is_list, past_batch(op, call.dims, rank)
     if rank and (is_list or len(moved) == 1):
         dim = moved if is_list else moved[0]
-        first = [isinstance(x, Tensor) for x in samples].index(True)
+        # A body may reduce any operand that has all the dimensions, and a derivative the first.
+        tensors = [at for at, x in enumerate(samples) if isinstance(x, Tensor)]
+        full = [at for at in tensors if at == tensors[0] or samples[at].ndim == rank]
 
         def by_rows(level: Vmap, op: Operator, *args: Any) -> Any:
-            operands = list(args)  # derivatives take the first tensor to have all the rows
-            operands[first], operands[position] = level.spread(args[first]), dim
+            operands = [level.spread(x) if at in full else x for at, x in enumerate(args)]
+            operands[position] = dim
             return pointwise(level, op, *operands)
 
         return by_rows
@@ -61,7 +63,7 @@ def for_loop(op: Operator, samples: tuple[Any, ...]) -> Rule:
         for at, change in changes.items():
             rows[at] = rows[at].to(**change)
         rows[position] = (1,) if is_list else 1
-        returned = op.apply([level.unwrap(x) for x in rows])
+        returned = op.apply(list(map(level.whole, rows)))
         return map_results(lambda x: x.view((level.size, *kept)), returned)
 
     return as_one_row

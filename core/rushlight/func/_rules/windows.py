@@ -26,6 +26,12 @@ def _separate(level: Vmap, x: Tensor, dim: int, length: int | None = None) -> Te
     return x.reshape(*shape[:dim], level.size, length, *shape[dim + 1 :]).movedim(dim, 0)
 
 
+def _of_no_samples(level: Vmap, op: Operator, *args: Any) -> Any:
+    """There cannot be zero groups."""
+    assert op.shape_rule is not None
+    return level.whole(args[0]).new_empty((0, *op.shape_rule(*args).shape))
+
+
 def _times(size: Shape, dim: int, count: int) -> Shape:
     return (*size[:dim], size[dim] * count, *size[dim + 1 :])
 
@@ -37,6 +43,8 @@ def _convolution(
     if not (level.owns(weight) or level.owns(bias)):
         result = op.call(_join(level, input, 0), weight, bias, *rest)
         return _separate(level, result, 0, len(input))
+    if not level.size:
+        return _of_no_samples(level, op, input, weight, bias, *rest)
     operands = _join(level, input, 1), _join(level, weight, 0), _join(level, bias, 0)
     return _separate(level, op.call(*operands, *rest[:-1], rest[-1] * level.size), 1)
 
@@ -48,6 +56,8 @@ def _input_backward(
     if not level.owns(weight):
         result = op.call(_join(level, grad, 0), weight, _times(size, 0, level.size), *rest)
         return _separate(level, result, 0, size[0])
+    if not level.size:
+        return _of_no_samples(level, op, grad, weight, size, *rest)
     operands = _join(level, grad, 1), _join(level, weight, 0), _times(size, 1, level.size)
     return _separate(level, op.call(*operands, *rest[:-1], rest[-1] * level.size), 1)
 
@@ -56,5 +66,7 @@ def _input_backward(
 def _weight_backward(
     level: Vmap, op: Operator, grad: Tensor, input: Tensor, size: Shape, *rest: Any
 ) -> Any:
+    if not level.size:
+        return _of_no_samples(level, op, grad, input, size, *rest)
     operands = _join(level, grad, 1), _join(level, input, 1), _times(size, 0, level.size)
     return _separate(level, op.call(*operands, *rest[:-1], rest[-1] * level.size), 0)
