@@ -38,10 +38,11 @@ def test_a_large_batch_is_right_on_several_threads():
     "transform",
     [
         rl.compile,
+        rl.vmap,
         rl.fx.symbolic_trace,
         lambda f: rl.jit.trace(f, rl.ones(3, 8, dtype=rl.float64)),
     ],
-    ids=["compile", "fx", "jit"],
+    ids=["compile", "vmap", "fx", "jit"],
 )
 def test_a_transformed_function_gives_the_same_values_and_gradients(transform):
     found = []

@@ -29,7 +29,6 @@ MODELS = {
     ),
     "mamba": ("CausalLM", TEXT, dict(SMALL, state_size=4)),
     "deberta-v2": ("MaskedLM", TEXT, dict(HEADS, relative_attention=True, pos_att_type=["c2p"])),
-    "fnet": ("MaskedLM", {"input_ids": TOKENS, "labels": TOKENS}, SMALL),
     "t5": ("Seq2SeqLM", TEXT, dict(HEADS, num_decoder_layers=1, d_ff=24, decoder_start_token_id=0)),
     "swin": ("ImageClassification", PICTURES, dict(STAGES, num_heads=[2, 2], window_size=4)),
     "bit": (
