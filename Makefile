@@ -6,8 +6,9 @@ PROJECTS := pyproject.toml $(wildcard backends/*/pyproject.toml)
 BACKENDS := -e backends/cpu_llvm -e backends/meta
 
 # The suites that compute run again without plans, and those of generated code on the baseline
-# instruction set. So does the conformance kit, on two generated devices.
+# instruction set. The conformance kit runs on two generated devices, and the whole table under vmap.
 NEW_DEVICES := tests/packaging/test_new_devices.py
+BATCHING := tests/func/test_every_operator.py
 COMPUTING := tests/tensors tests/autograd tests/loops tests/func tests/ops \
 	tests/nn/test_layer_families.py tests/optim/test_updates.py
 BASELINE := $(if $(filter x86_64 amd64,$(shell uname -m)),sse,neon)
@@ -21,10 +22,11 @@ demo: $(VENV)/.demo
 	$(BIN)/python examples/train_gpt.py
 
 test: $(VENV)/.test
-	$(PYTEST) --ignore $(NEW_DEVICES) --ignore tests/peer
+	$(PYTEST) --ignore $(NEW_DEVICES) --ignore $(BATCHING) --ignore tests/peer
 
 test-variants: $(VENV)/.test
-	$(PYTEST) --no-plans $(NEW_DEVICES) $(COMPUTING) -k 'not meta-'
+	$(PYTEST) $(BATCHING)
+	$(PYTEST) --no-plans $(NEW_DEVICES) $(COMPUTING) --ignore $(BATCHING) -k 'not meta-'
 	RUSHLIGHT_CPU_TARGET=$(BASELINE) $(PYTEST) tests/backends/cpu_llvm tests/loops tests/ops \
 		-k '(cpu_llvm or loops or cpu-prims) and not every_target and not other_vector'
 
@@ -42,7 +44,7 @@ test-gpu:
 
 parity: $(VENV)/.parity
 	$(PYTEST) tests/peer
-	$(BIN)/python checks/parity.py --groups core,nn --least 0.92
+	$(BIN)/python checks/parity.py --least 0.97
 
 # Every benchmark but the GPU's. The workloads' figures and their chart are kept in dist.
 bench: $(VENV)/.bench
