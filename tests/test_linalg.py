@@ -24,6 +24,11 @@ def test_norm(order, dim, keepdim):
     assert_allclose(result.numpy(), np.linalg.norm(X, order, dim, keepdim), strict=True)
 
 
+def test_the_top_level_norm_takes_the_nuclear_order():
+    result = rushlight.norm(rushlight.tensor(X), "nuc", (1, 2))
+    assert_allclose(result.numpy(), np.linalg.norm(X, "nuc", (1, 2)), strict=True)
+
+
 def test_special_names_mean_what_they_do_in_scipy():
     x = np.abs(X)
     assert all(callable(getattr(rushlight.special, name)) for name in rushlight.special.__all__)

@@ -88,6 +88,7 @@ REDUCTIONS = sorted(
     for name, overloads in _declare.functions.items()
     for op in overloads
     if {"dim", "keepdim"} <= set(op.schema.positions)
+    and op.schema.arguments[op.schema.positions["dim"]].length < 2  # not over a pair alone
     and all(
         each.name in ("self", "dim") or each.default is not REQUIRED for each in op.schema.arguments
     )

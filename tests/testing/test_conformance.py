@@ -264,7 +264,9 @@ def test_a_device_with_only_the_essential_dtypes_passes(plant, report):
 def test_the_cpu_fallback_passes_and_is_reported(plant, report):
     device = plant({"prims.exp": None, "prims.scatter_": None}, fallback=True)
     printed = report(device, ["prims", "softmax"], FLOAT32, status=0)
-    assert "CPU fallback, not on planted: prims.exp, prims.scatter_" in printed
+    assert re.search(
+        r"CPU fallback, not on planted: .*prims.exp,.*prims.scatter_", printed, re.DOTALL
+    )
 
 
 def test_omitted_library_operators_are_reported_and_fail_nothing(plant, report):

@@ -24,7 +24,7 @@ def _norms(make: Make) -> Samples:
             yield call(make(3, 5), p, -1, True).plainly()
         yield call(make(3, 5), "fro", (0, 1)).plainly()
         yield call(make.of([2, -2, 1]), math.inf).with_gradient([0.5, -0.5, 0]).plainly()
-    yield call(make(3, 3), "nuc").raises(NotImplementedError)
+    yield call(make(3), "nuc").raises(RuntimeError)
     yield call(make(0), math.inf).raises(RuntimeError)
 
 
