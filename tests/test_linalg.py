@@ -214,3 +214,18 @@ def test_scipy_and_the_package_load_on_first_use(run_python):
             A.det()
     """)
     assert printed.splitlines() == ["[]", "['rushlight.linalg', 'scipy']"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.complex128])
+def test_eigenvalues_follow_the_scale_of_each_matrix(dtype):
+    most = np.finfo(dtype).maxexp - 8
+    scales = (
+        2.0 ** np.array([-most, -most // 2, -most // 4, 0, most // 4, most // 2, most])[:, None]
+    )
+    unit = np.array([[1, -2], [2, 1]], dtype)
+    A = rushlight.tensor((unit * scales[..., None]).astype(dtype))
+    values, V = (x.numpy() for x in linalg.eig(A))
+    for found in (values / scales, linalg.eigvals(A).numpy() / scales):
+        assert_allclose(found.real, 1, rtol=1e-6)
+        assert_allclose(np.sort(found.imag), [[-2, 2]] * len(A), rtol=1e-6)
+    assert_allclose(unit @ V, V * (values / scales)[:, None], atol=1e-6)

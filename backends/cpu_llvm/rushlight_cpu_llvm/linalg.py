@@ -155,8 +155,30 @@ def eigvalsh(values: Tensor, A: Tensor) -> None:
     _eigh(values, _copy_by_columns(_triangle(A)), "N")
 
 
+def _shift(array: NDArray[Any], exponents: NDArray[Any]) -> None:
+    """Multiply by powers of two, in place, and so with no rounding."""
+    for part in (array.real, array.imag) if np.iscomplexobj(array) else (array,):
+        with np.errstate(over="ignore", under="ignore"):
+            np.ldexp(part, exponents, out=part)
+
+
 def eig(values: Tensor, V: Tensor | None, A: Tensor) -> None:
-    n, A = A.shape[-1], _copy_by_columns(A)
+    """``geev`` is given no matrix that is so large or small that it would scale it.
+
+    The one in SciPy 1.17 does not scale the eigenvalues back.
+    """
+    array = _array(A := _copy_by_columns(A))
+    exponents = np.frexp(np.maximum(abs(array.real), abs(array.imag)).max((-2, -1)))[1][..., None]
+    most = np.finfo(array.dtype).maxexp // 4
+    if is_extreme := (excess := exponents - exponents.clip(-most, most)).any():
+        _shift(array, -excess[..., None])
+    _eig(values, V, A)
+    if is_extreme:
+        _shift(_array(values), excess)
+
+
+def _eig(values: Tensor, V: Tensor | None, A: Tensor) -> None:
+    n = A.shape[-1]
     leading = "N", "N" if V is None else "V", n, A, n
     if A.is_complex():
         vectors, work = A if V is None else V, (_work(A), _work(A.real, 2 * n))
