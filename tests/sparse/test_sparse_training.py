@@ -246,3 +246,11 @@ def test_a_dispatch_mode_sees_the_operator_whole():
     with Names():
         product = matrix.mv(x)
     assert seen == ["mv"] and product.equal(x)
+
+
+@pytest.mark.parametrize("subscript", [1, (0, slice(1, None)), (0, slice(None), slice(1))])
+def test_a_sparse_gradient_is_not_lost_in_a_subscript(subscript):
+    tables = rl.ones(2, 3, 2, requires_grad=True)
+    rows = nn.functional.embedding(rl.tensor([1]), tables[subscript], sparse=True)
+    with pytest.raises(NotImplementedError, match="cannot go back through a subscript"):
+        rows.sum().backward()

@@ -11,7 +11,7 @@ from rushlight.autograd._node import supersede
 from rushlight.autograd._views import check_writable
 from rushlight.autograd.grad_mode import is_grad_enabled
 from rushlight.dispatch.backend import Backend
-from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, AUTOGRAD, Plan
+from rushlight.dispatch.keys import AD_INPLACE_OR_VIEW, AUTOGRAD, SPARSE, Plan
 from rushlight.dispatch.operator import Operator, operators, redispatch
 from rushlight.ops._declare import (
     Layout,
@@ -305,8 +305,18 @@ def _existing_dim(name: str, shape: Shape, dim: int) -> int:
     return wrap_dim(name, dim, len(shape))
 
 
+def _zeros_around(grad: Tensor, self_impl: TensorImpl) -> Tensor:
+    """For a subscript's gradient to be written into."""
+    if SPARSE in grad._impl.keys:  # they would be sparse too, and their parts copies
+        raise NotImplementedError(
+            "a sparse gradient cannot go back through a subscript; index the whole tensor, or "
+            "ask for a dense gradient"
+        )
+    return grad.new_zeros(self_impl.shape)
+
+
 def _select_backward(grad: Tensor, self_impl: TensorImpl, dim: int, index: int) -> Tensor:
-    whole = grad.new_zeros(self_impl.shape)
+    whole = _zeros_around(grad, self_impl)
     select(whole, dim, index).copy_(grad)
     return whole
 
@@ -314,7 +324,7 @@ def _select_backward(grad: Tensor, self_impl: TensorImpl, dim: int, index: int) 
 def _slice_backward(
     grad: Tensor, self_impl: TensorImpl, dim: int, start: int | None, end: int | None, step: int
 ) -> Tensor:
-    whole = grad.new_zeros(self_impl.shape)
+    whole = _zeros_around(grad, self_impl)
     slice(whole, dim, start, end, step).copy_(grad)
     return whole
 
