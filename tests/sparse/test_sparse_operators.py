@@ -241,3 +241,13 @@ def test_wrong_operands_are_refused(array):
 def test_out_may_be_sparse(make, array):
     x = make(array)
     assert rl.add(x, x, out=rl.zeros_like(x)).equal(x * 2)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [lambda x: x[:, 0], lambda x: x[:, 1:], lambda x: x.unsqueeze(0), lambda x: x.unsqueeze(2)],
+)
+def test_a_write_to_a_part_does_not_reach_the_whole(part, array):
+    whole = rl.tensor(array).to_sparse(1)
+    assert part(whole).mul_(2).to_dense().equal(part(rl.tensor(array)) * 2)
+    assert whole.to_dense().tolist() == array.tolist()

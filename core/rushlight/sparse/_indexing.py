@@ -77,7 +77,7 @@ def _select(op: Operator, self: Tensor, dim: int, index: int) -> Tensor:
             f"select: index {index} is out of range for dimension {dim} of size {size}"
         )
     if dim >= rank:
-        return join(pattern, values.select(dim - rank + 1, index))
+        return join(pattern, values.select(dim - rank + 1, index).clone())
     with plainly():
         indices = pattern.indices()
         (kept,) = (indices[dim] == index % size).nonzero(as_tuple=True)
@@ -99,7 +99,7 @@ def _slice(
     if step <= 0:
         raise ValueError(f"slice: the step must be positive, got {step}")
     if dim >= (rank := len(pattern.shape)):
-        return join(pattern, op(values, dim - rank + 1, start, end, step))
+        return join(pattern, op(values, dim - rank + 1, start, end, step).clone())
     wanted = range(self.shape[dim])[start:end:step]
     with plainly():
         indices = pattern.indices().clone()
@@ -142,6 +142,7 @@ def _unsqueeze(op: Operator, self: Tensor, dim: int) -> Tensor:
     if not self.is_sparse:
         raise unsupported(op, self)
     (pattern, values), dim = split(self), wrap_dim(op.name, dim, self.ndim + 1)
+    values = values.clone()
     if dim > (rank := len(pattern.shape)):
         return join(pattern, values.unsqueeze(dim - rank + 1))
     with plainly():
