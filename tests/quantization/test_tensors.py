@@ -215,3 +215,13 @@ def test_the_layer_loads_on_first_use(run_python):
         print([name in sys.modules for name in names])
     """
     assert run_python(code) == "[False, False]\n[True, False]"
+
+
+@pytest.mark.parametrize("view", [rl.Tensor.t, lambda x: x.view(2, 2), lambda x: x[None][0]])
+def test_a_copy_through_a_view_keeps_the_meaning_of_the_base(view):
+    x, scales, zeros = rl.full((2, 2), 4.0), rl.tensor([0.5, 1.0]), rl.tensor([0, 3])
+    base = rl.quantize_per_channel(x * 0, scales, zeros, 0, rl.qint8)
+    view(base).copy_(rl.quantize_per_channel(x, scales * 4, zeros, 0, rl.qint8))
+    assert base.dequantize().equal(x)
+    with pytest.raises(RuntimeError, match="one scale cannot take a scale for each channel"):
+        view(rl.quantize_per_tensor(x, 1.0, 0, rl.qint8)).copy_(base)

@@ -62,7 +62,7 @@ def _view(op: Operator, self: Tensor, *rest: Any) -> Any:
             result._storage = self._storage
     else:
         for result, own in zip(results, _viewed_channels(op, self, rest), strict=True):
-            result._storage.quantizer = own
+            result._storage.quantizer, result._storage.is_borrowed = own, True
     return tuple(results) if shown is views else results[0]
 
 
@@ -191,7 +191,13 @@ def _copy(op: Operator, self: Tensor, src: Any, non_blocking: bool) -> Tensor:
     if not isinstance(src, Tensor):
         src = target.new_full((), src, dtype=dtypes.float32)
     is_whole = self._impl.is_dense and self.nbytes == storage.memory.nbytes()
-    if is_whole and (src.dtype, src.shape) == (self.dtype, self.shape):
+    if is_whole and not storage.is_borrowed and (src.dtype, src.shape) == (self.dtype, self.shape):
+        if storage.quantizer.axis is None and src._storage.quantizer.axis is not None:
+            # All its views share the quantizer, and an axis would mean another thing in each.
+            raise RuntimeError(
+                "copy_: a tensor with one scale cannot take a scale for each channel; dequantize() "
+                "the source first"
+            )
         target.copy_(integers_of(src), non_blocking)
         storage.quantizer = checked(op.name, target, self.dtype, src._storage.quantizer)
     else:

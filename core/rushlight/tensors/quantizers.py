@@ -48,3 +48,5 @@ class QuantizedStorage:
 
     memory: Storage
     quantizer: Quantizer
+    #: Whether it is a view's own, while its base reads the same memory by another quantizer.
+    is_borrowed: bool = False
