@@ -254,3 +254,18 @@ def test_a_sparse_gradient_is_not_lost_in_a_subscript(subscript):
     rows = nn.functional.embedding(rl.tensor([1]), tables[subscript], sparse=True)
     with pytest.raises(NotImplementedError, match="cannot go back through a subscript"):
         rows.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda w: w / 2, rl.exp, rl.relu, rl.square, lambda w: w.where(w > 0, 0) / rl.tensor([2, 4])],
+)
+def test_a_sparse_gradient_goes_back_through_pointwise_operators(function):
+    weight, index = rl.linspace(-1, 2, 8).view(4, 2).requires_grad_(), rl.tensor([2, 0, 2])
+    found = []
+    for is_sparse in (True, False):
+        rows = nn.functional.embedding(index, function(weight), sparse=is_sparse)
+        picked = function(weight).gather(0, index[:, None], sparse_grad=is_sparse)
+        found += rl.autograd.grad(rows.sin().sum(), weight) + rl.autograd.grad(picked.sum(), weight)
+    assert found[0].is_sparse and found[1].is_sparse
+    assert_close([x.to_dense() for x in found[:2]], found[2:])

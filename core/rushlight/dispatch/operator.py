@@ -77,6 +77,8 @@ class Operator(Unique):
     mutating: Operator | None = None
     #: The ``Loop`` that computes it, if it can be fused.
     loop: Any = None
+    #: Whether it is a pointwise operator's formula, and so linear in each element of its ``grad``.
+    scales_gradient = False
     #: The module that declares it, under which the reference lists it.
     family = ""
     #: Whether it is called for the error that it may raise.

@@ -64,7 +64,9 @@ def _fuse(forward: Loop, wrt: str, formula: Callable[..., Tensor]) -> Operator:
     overload = "_".join(filter(None, [schema.overload, wrt]))
     declared = f"{schema.name}_backward.{overload}({', '.join(parameters)}) -> Tensor"
     options = {"variants": "", "numbers": tuple(forward.op.numbers), "keep": forward.keep}
-    return _declare_loop(declared, formula, options).op
+    op = _declare_loop(declared, formula, options).op
+    op.scales_gradient = True
+    return op
 
 
 def reduction(schema: str, **options: Any) -> Declare:

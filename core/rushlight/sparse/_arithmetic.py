@@ -11,7 +11,7 @@ from rushlight.ops._promotion import common_dtype
 from rushlight.ops._sparse import is_sparse
 from rushlight.ops.joining import cat
 from rushlight.sparse._conversion import add_into, check_alike, split_for
-from rushlight.sparse._entries import find, join, merged, sample, split
+from rushlight.sparse._entries import find, join, merged, sample_broadcast, split
 from rushlight.sparse._layer import in_place, rule, unsupported
 from rushlight.sparse._pattern import Pattern, arrange, coo, plainly
 from rushlight.tensors import strides
@@ -82,7 +82,7 @@ def _mul(op: Operator, self: Any, other: Any) -> Tensor:
         raise unsupported(op, x, case=f"broadcasting from shape {x._impl.shape} to {y._impl.shape}")
     if x.device is not y.device:
         check_alike("mul", x, y)
-    return join(pattern, values * sample(y[(None,) * (x.ndim - y.ndim)], pattern))
+    return join(pattern, values * sample_broadcast(y, pattern, x.ndim))
 
 
 def _intersection(x: Tensor, y: Tensor) -> Tensor:

@@ -176,6 +176,11 @@ def sample(source: Tensor, pattern: Pattern) -> Tensor:
     return source[tuple([indices[dim] for dim in varying])]
 
 
+def sample_broadcast(source: Tensor, pattern: Pattern, ndim: int) -> Tensor:
+    """``sample`` of a dense tensor that may lack some of the first of ``ndim`` dimensions."""
+    return sample(source[(None,) * (ndim - source.ndim)], pattern)
+
+
 def _sample_sparse(source: Tensor, pattern: Pattern) -> Tensor:
     if source.sparse_dim() != len(pattern.shape):
         raise NotImplementedError(

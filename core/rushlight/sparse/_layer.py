@@ -11,11 +11,19 @@ from typing import Any, TypeVar
 
 from rushlight.dispatch import keys as layers
 from rushlight.dispatch.keys import SPARSE, DispatchKey, DispatchKeySet, Plan
-from rushlight.dispatch.operator import Operator, operators, redispatch, tensors_in
+from rushlight.dispatch.operator import Operator, map_tensors, operators, redispatch, tensors_in
 from rushlight.dispatch.state import below_layers
 from rushlight.ops._declare import check_storable
 from rushlight.ops._sparse import is_sparse
-from rushlight.sparse._entries import PRIMITIVES, _sparse_tensor, assign_, is_recorded
+from rushlight.sparse._entries import (
+    PRIMITIVES,
+    _sparse_tensor,
+    assign_,
+    is_recorded,
+    join,
+    sample_broadcast,
+    split,
+)
 from rushlight.sparse._pattern import constant, not_constant
 from rushlight.tensors.tensor import Tensor
 
@@ -68,10 +76,23 @@ def in_place(op: Operator, self: Tensor, *rest: Any) -> Tensor:
     return overwrite(self, result.to(self.dtype)) if is_sparse(self) else self.copy_(result)
 
 
+def _scaled_gradient(op: Operator, *args: Any) -> Tensor:
+    """A sparse gradient for a pointwise operator's result gives one with the same entries."""
+    grad = args[op.schema.positions["grad"]]
+    pattern, values = split(grad)
+
+    def at_entries(x: Tensor) -> Tensor:
+        return values if x is grad else sample_broadcast(x, pattern, grad.ndim) if x.ndim else x
+
+    return join(pattern, op.apply(map_tensors(at_entries, args)))
+
+
 def _parts(op: Operator, args: tuple[Any, ...]) -> Plan:
     found = RULES.get(op.name) if op.namespace == "aten" else None
     if found is None and op.schema.written == (0,) and op.name.removesuffix("_") in RULES:
         found = in_place
+    if found is None and op.scales_gradient:
+        found = _scaled_gradient
     if found is None:
         raise unsupported(op, *args)
     return functools.partial(found, op)
