@@ -90,6 +90,16 @@ def test_scipys_duplicates_are_summed_in_a_copy():
         sparse.to_scipy(sparse.from_scipy(matrix).requires_grad_())
 
 
+def test_scipys_sorting_in_place_changes_no_tensor():
+    x = rl.sparse_csr_tensor([0, 2], [1, 0], [1.0, 2.0])
+    scaled = x * 10
+    assert sparse.to_scipy(x).max() == 2
+    matrix = scipy.sparse.csr_array(([1.0, 2.0], [1, 0], [0, 2]))
+    also_scaled = sparse.from_scipy(matrix) * 10
+    matrix.sort_indices()
+    assert scaled.to_dense().tolist() == also_scaled.to_dense().tolist() == [[20, 10]]
+
+
 def test_assert_close_compares_what_is_stored(layout, array):
     dense = rl.tensor(array)
     x = dense.to_sparse(layout=layout)

@@ -70,8 +70,8 @@ def _scipy(name: str) -> Any:
 def from_scipy(matrix: Any) -> Tensor:
     """A CPU tensor from one of SciPy's sparse arrays or matrices.
 
-    CSR and CSC keep their layout and share their memory, unless duplicates must be summed. Any
-    other format becomes COO; SciPy's own COO shares its values.
+    CSR and CSC keep their layout and share their memory, unless they are unsorted or have
+    duplicates. Any other format becomes COO; SciPy's own COO shares its values.
     """
     if not _scipy("from_scipy").issparse(matrix):
         raise TypeError(f"sparse.from_scipy: expected a sparse array, got {type(matrix).__name__}")
@@ -81,16 +81,18 @@ def from_scipy(matrix: Any) -> Tensor:
         indices = np.stack(matrix.coords, dtype=np.int64)
         return sparse_coo_tensor(indices, matrix.data, matrix.shape, device="cpu")
     matrix.check_format()  # since SciPy's own loops trust the indices
-    if not matrix.has_canonical_format:
-        summed = matrix.copy()
-        summed.sum_duplicates()
-        matrix = matrix if summed.nnz == matrix.nnz else summed
+    if not matrix.has_canonical_format:  # SciPy would sort it in place later, even for ``max``
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
     parts = matrix.indptr, matrix.indices, matrix.data, matrix.shape
     return compressed(*parts, layout=layout, device="cpu", check_invariants=False)
 
 
 def to_scipy(input: Tensor) -> Any:
-    """SciPy's ``coo_array``, ``csr_array`` or ``csc_array`` over the memory of a CPU tensor."""
+    """SciPy's ``coo_array``, ``csr_array`` or ``csc_array`` over the memory of a CPU tensor.
+
+    Unsorted CSR and CSC are copied: SciPy sorts in place, and other tensors may share the indices.
+    """
     require_sparse("to_scipy", input)
     if input.dense_dim():
         raise NotImplementedError(
@@ -101,4 +103,5 @@ def to_scipy(input: Tensor) -> Any:
     *indices, data = [x.numpy() for x in (*arrays, values.requires_grad_(input.requires_grad))]
     kind = getattr(_scipy("to_scipy"), f"{input.layout._name.removeprefix('sparse_')}_array")
     given = (data, tuple(indices[0])) if input.is_sparse else (data, *indices[::-1])
-    return kind(given, shape=tuple(input.shape))
+    may_share = input.is_sparse or pattern_of(input).is_coalesced
+    return kind(given, shape=tuple(input.shape), copy=not may_share)
