@@ -128,6 +128,8 @@ def test_modules_move_and_load_sparse_members(layout, device):
 def test_the_meta_device_gives_shapes(layout):
     x = rl.eye(3).to_sparse(layout=layout).to("meta")
     assert (x.t() @ rl.ones(3, 5, device="meta")).shape == (3, 5) and x.to_dense().is_meta
+    total = x + x.clone()
+    assert (total.shape, total.layout, total.is_meta) == ((3, 3), layout, True)
 
 
 def test_the_package_and_scipy_load_on_first_use(run_python):

@@ -142,8 +142,8 @@ class Pattern:
             return indices.flip(0) if self.layout is sparse_csc else indices
 
     def equals(self, other: Pattern) -> bool:
-        if self is other:
-            return True
+        if self is other or self.arrays[0].is_meta:  # where there is nothing to compare
+            return self is other
         ours, theirs = ((x.layout, x.shape, x.nnz, x.arrays[0].device) for x in (self, other))
         with plainly():
             return ours == theirs and all(map(Tensor.equal, self.arrays, other.arrays))
