@@ -142,3 +142,19 @@ def test_an_operator_loops_with_one_warning_until_it_has_a_rule():
 
     assert_close(function(X), [X + 2, X * W])
     assert calls[4:] == [(2, 3)]
+
+
+@pytest.mark.parametrize("on_node", [False, True])
+def test_a_tensor_that_only_a_hook_uses_gets_its_gradient(on_node):
+    def doubled(x, w):
+        y = 2 * x
+        if on_node:
+            y.grad_fn.register_prehook(lambda gradients: (gradients[0] * w,))
+        else:
+            y.register_hook(lambda gradient: gradient * w)
+        return y.sum()
+
+    assert_close(grad(lambda w: grad(doubled)(X[0], w).square().sum())(W), 8 * W)
+    w = W.clone().requires_grad_()
+    grad(doubled)(X[0], w).square().sum().backward()
+    assert_close(w.grad, 8 * W)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rushlight import autograd
+from rushlight.autograd._engine import edges_of, reachable
 from rushlight.autograd._node import attach, detached
 from rushlight.autograd._views import edge_of
 from rushlight.dispatch import deferral
@@ -76,6 +77,13 @@ class Recording:
         attach(end := detached(output), *edge)
         return end
 
+    def _is_used_below(self, ends: list[Tensor], seeds: Sequence[Tensor | None]) -> bool:
+        """Recording the backward is wasted unless it meets a tensor that a level below tracks."""
+        if self._level.is_differentiated or any(needs_gradient(x) for x in seeds if x is not None):
+            return True
+        nodes = reachable(edges_of(self._name, "outputs", ends))
+        return any(node._hooks is not None for node in nodes)  # a hook may use any tensor
+
     def pull_back(
         self, seeds: Sequence[Tensor | None], retain_graph: bool, create_graph: bool
     ) -> tuple[Any, ...]:
@@ -86,17 +94,10 @@ class Recording:
         if pairs:
             # A formula may write a sample's values into a tensor that it models on its gradient.
             given = [x if x is None else batched_like(x, level.unwrap(end)) for end, x in pairs]
-            # Recording the backward is wasted unless some level below is going to use it.
-            is_used = level.is_differentiated or any(
-                needs_gradient(x) for x in given if x is not None
-            )
+            ends = [end for end, _ in pairs]
+            records = create_graph and self._is_used_below(ends, given)
             found = autograd.grad(
-                [end for end, _ in pairs],
-                leaves,
-                given,
-                retain_graph or (create_graph and is_used),
-                create_graph and is_used,
-                allow_unused=True,
+                ends, leaves, given, retain_graph or records, records, allow_unused=True
             )
         filled = [x._full_like(0) if g is None else g for x, g in zip(leaves, found, strict=True)]
         gradients: tuple[Any, ...] = self._inputs.unflatten(map(level.unwrap, filled))
