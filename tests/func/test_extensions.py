@@ -7,7 +7,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.autograd import Function
-from rushlight.func import grad, hessian, jacfwd, jacrev, vmap
+from rushlight.func import grad, hessian, jacfwd, jacrev, jvp, vmap
 from rushlight.testing import assert_close
 
 X, W = rl.tensor([[0.5, -1.0, 2.0], [1.5, 0.25, -0.5]]), rl.tensor([1.0, 2.0, 3.0])
@@ -158,3 +158,75 @@ def test_a_tensor_that_only_a_hook_uses_gets_its_gradient(on_node):
     w = W.clone().requires_grad_()
     grad(doubled)(X[0], w).square().sum().backward()
     assert_close(w.grad, 8 * W)
+
+
+class Grown(Function):
+    """``w * exp(k * x)``, whose backward is of no use for finding a tangent."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x, w, k):
+        return w * (k * x).exp(), x.argmax()
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        x, w, ctx.k = inputs
+        ctx.save_for_backward(x)
+        ctx.save_for_forward(output[0], w)
+        ctx.mark_non_differentiable(output[1])
+
+    @staticmethod
+    def backward(ctx, grad, _):
+        (x,) = ctx.saved_tensors
+        return grad.sign() * x, None, None
+
+    @staticmethod
+    def jvp(ctx, dx, dw, dk):
+        y, w = ctx.saved_tensors
+        assert dk is None
+        return y * (ctx.k * dx + dw / w), None
+
+
+def grown(x, w):
+    return Grown.apply(x.sin(), w, 2)[0].cumsum(0)
+
+
+def plainly_grown(x, w):
+    return (w * (2 * x.sin()).exp()).cumsum(0)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda f: jvp(f, (X[0], W), (X[1], -W)),
+        lambda f: jvp(lambda x: f(x, W), (X[0],), (X[1],)),
+        lambda f: jacfwd(f, (0, 1))(X[0], W),
+        lambda f: jacfwd(jacfwd(f))(X[0], W),
+        lambda f: vmap(jacfwd(f, 1), (0, None))(X, W),
+        lambda f: jvp(vmap(f, (0, None)), (X, W), (X.cos(), -W)),
+        lambda f: jacfwd(vmap(f, (None, 0)))(W, X),
+        lambda f: grad(lambda v: jvp(f, (X[0], W), (v, v))[1].square().sum())(W),
+    ],
+)
+def test_forward_mode_uses_the_jvp_of_a_function(use):
+    assert_close(use(grown), use(plainly_grown))
+
+
+def test_a_backward_pass_within_forward_mode_still_uses_the_backward():
+    def slope(x):
+        return rl.autograd.grad(Grown.apply(x, W, 2)[0].sum(), x, create_graph=True)[0]
+
+    assert_close(jvp(slope, (X[0],), (X[1],)), (X[0], X[1]))
+    assert_close(jvp(grad(lambda x: Grown.apply(x, W, 2)[0].sum()), (X[0],), (X[1],)), tuple(X))
+
+
+def test_the_jvp_of_a_function_that_writes_leaves_the_callers_tangent_alone():
+    class Tripled(Function):
+        forward = staticmethod(lambda x: x.mul_(3))
+        setup_context = staticmethod(lambda ctx, inputs, output: ctx.mark_dirty(*inputs))
+        jvp = staticmethod(lambda ctx, tangent: tangent.mul_(3))
+
+    tangent = W.clone()
+    assert_close(jvp(lambda x: Tripled.apply(x + 1), (W,), (tangent,)), (3 * (W + 1), 3 * W))
+    assert_close(tangent, W)

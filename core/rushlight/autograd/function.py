@@ -33,6 +33,7 @@ class FunctionCtx(Node):
 
     needs_input_grad: tuple[Any, ...] = ()
     _to_save: Sequence[Tensor | None] = ()
+    _for_jvp: Sequence[Tensor | None] = ()
     _dirty: Sequence[Tensor] = ()
     _constant: Sequence[Tensor] = ()
     _materializes = _always_runs = True
@@ -50,7 +51,8 @@ class FunctionCtx(Node):
         self._to_save = tensors
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """They are for a ``jvp`` method, which is never called: ``func.jvp`` uses the backward."""
+        """Keep tensors for the ``saved_tensors`` that the ``jvp`` method sees."""
+        self._for_jvp = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that the forward changed in place. It must return them."""
@@ -170,7 +172,7 @@ def record(
         return SavedTensor(detached(tensor) if is_cyclic else tensor)
 
     ctx._kept = [(None if x is None else keep(x), slots.get(id(x))) for x in ctx._to_save]
-    ctx._to_save = ctx._dirty = ctx._constant = ()
+    ctx._to_save = ctx._for_jvp = ctx._dirty = ctx._constant = ()
     return results
 
 
@@ -245,7 +247,12 @@ class Function:
 
     vjp = backward  # another name under which to define it
 
-    #: Whether ``vmap`` may map the three methods above, which must then use only operators.
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        """For ``func.jvp``: the results' tangents. Without it, the backward is transposed."""
+        raise NotImplementedError("this Function has no jvp of its own")
+
+    #: Whether ``vmap`` may map the methods above, which must then use only operators.
     generate_vmap_rule = False
 
     @staticmethod

@@ -14,6 +14,7 @@ from rushlight.autograd.grad_mode import is_grad_enabled, set_grad_enabled
 from rushlight.dispatch.operator import Operator, map_tensors
 from rushlight.func._levels import Grad, Vmap, ambient, map_results, pass_down, top_level
 from rushlight.func._rules._common import laid_out
+from rushlight.func._tangents import by_own_jvp
 from rushlight.func._trees import map_with_dims
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.wrappers import needs_gradient
@@ -61,7 +62,8 @@ def _apply(cls: type[Function], args: tuple[Any, ...]) -> Any:
             return pass_down(level, lower, lifted)
 
     lifted = [level.wrap(x) if isinstance(x, Tensor) and not level.owns(x) else x for x in args]
-    return function.run(cls, tuple(lifted), forward)
+    has_jvp = level.is_for_jvp and cls.jvp is not Function.jvp
+    return function.run(by_own_jvp(cls, level) if has_jvp else cls, tuple(lifted), forward)
 
 
 Function._on_transformed = _apply
@@ -128,7 +130,7 @@ class _Outline:
 
     def samples(self, level: Vmap, leaves: Sequence[Any]) -> Any:
         pairs = zip(leaves, self._mapped, strict=True)
-        return self._spec.unflatten([level.wrap(x) if flag else x for x, flag in pairs])
+        return self._spec.unflatten([map_results(level.wrap, x) if on else x for x, on in pairs])
 
 
 def _batches(level: Vmap, tree: Any) -> tuple[Any, ...]:
@@ -163,17 +165,26 @@ def _generated(outer: Vmap, cls: Any, args: tuple[Any, ...]) -> Any:
             ctx.set_materialize_grads(own._materializes)
             ctx.saved = _Outline(level, tuple(own._to_save))
             ctx.save_for_backward(*_batches(level, own._to_save))
+            ctx.saved_for_jvp = _Outline(level, tuple(own._for_jvp))
+            ctx.save_for_forward(*_batches(level, own._for_jvp))
             notes = {k: v for k, v in vars(own).items() if k not in _ENGINES_OWN}
             ctx.plain = {k: v for k, v in notes.items() if not any(map(level.owns, tree_leaves(v)))}
             varying = {k: v for k, v in notes.items() if k not in ctx.plain}
             ctx.notes, ctx.noted = _Outline(level, varying), _batches(level, varying)
 
+    def of_sample(level: Vmap, ctx: Any, saved: _Outline) -> SimpleNamespace:
+        notes = ctx.plain | ctx.notes.samples(level, ctx.noted)
+        return SimpleNamespace(**notes, saved_tensors=saved.samples(level, ctx.saved_tensors))
+
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        with outer.again() as level:
+            own = of_sample(level, ctx, ctx.saved_for_jvp)
+            return map_results(level.whole, cls.jvp(own, *inputs.samples(level, tangents)))
+
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
         found: list[Any] = [None] * sum(counts)
         with outer.again() as level:
-            saved = ctx.saved.samples(level, ctx.saved_tensors)
-            notes = ctx.plain | ctx.notes.samples(level, ctx.noted)
-            own = SimpleNamespace(**notes, saved_tensors=saved)
+            own = of_sample(level, ctx, ctx.saved)
             computed = function.backward_of(cls)(own, *map_results(level.wrap, gradients))
             computed = function.checked(cls, computed, [at is not None for at in places])
             for at, shape, is_mapped, each in zip(places, shapes, mapped, computed, strict=False):
@@ -183,6 +194,8 @@ def _generated(outer: Vmap, cls: Any, args: tuple[Any, ...]) -> Any:
         return tuple(found)
 
     methods = {"forward": forward, "setup_context": setup_context, "backward": backward}
+    if cls.jvp is not Function.jvp:
+        methods["jvp"] = jvp
     members = {name: staticmethod(each) for name, each in methods.items()}
     batched = type(f"Vmapped{cls.__name__}", (Function,), members | {"generate_vmap_rule": True})
     given = {id(outer.unwrap(x)): x for x in args if outer.owns(x)}
@@ -190,7 +203,7 @@ def _generated(outer: Vmap, cls: Any, args: tuple[Any, ...]) -> Any:
     return map_results(lambda x: given[id(x)] if id(x) in given else outer.wrap(x), returned)
 
 
-_ENGINES_OWN = ("_to_save", "_dirty", "_constant", "_materializes")
+_ENGINES_OWN = ("_to_save", "_for_jvp", "_dirty", "_constant", "_materializes")
 
 
 def with_derivative(level: Vmap, op: Operator, args: tuple[Any, ...]) -> Any:

@@ -150,10 +150,15 @@ def grad_and_value(
 
 
 def linearized(
-    name: str, func: Callable[..., Any], args: Any, positions: Sequence[int], has_aux: bool
+    name: str,
+    func: Callable[..., Any],
+    args: Any,
+    positions: Sequence[int],
+    has_aux: bool,
+    is_for_jvp: bool = False,
 ) -> tuple[Any, Recording, Any]:
     """A function's output, the recording that pulls gradients back from it, and its ``aux``."""
-    with Grad() as level:
+    with Grad(is_for_jvp) as level:
         recording = Recording(name, level)
         output, aux = deferral.eagerly(recording.call, func, args, positions, has_aux)
     if not (leaves := tree_leaves(output)) or not all(isinstance(x, Tensor) for x in leaves):

@@ -112,7 +112,7 @@ def _pushforward(
     name: str, func: Callable[..., Any], args: Any, positions: Sequence[int], has_aux: bool
 ) -> tuple[Any, Callable[..., Any], Any]:
     """The output; a function from the inputs' tangents, as a list, to its tangent; and ``aux``."""
-    output, first, aux = linearized(name, func, args, positions, has_aux)
+    output, first, aux = linearized(name, func, args, positions, has_aux, is_for_jvp=True)
     outputs, spec = tree_flatten(output)
     varying = [at for at, y in enumerate(outputs) if y.dtype._is_inexact]
 

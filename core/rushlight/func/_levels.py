@@ -147,7 +147,9 @@ class Grad(Level):
 
     is_batched, is_ambient, keys = False, True, _ONLY | {UNWRAP}
 
-    def __init__(self) -> None:
+    def __init__(self, is_for_jvp: bool = False) -> None:
+        #: Whether its backward is run only to be transposed.
+        self.is_for_jvp = is_for_jvp
         self._outer_mode = local.state.grad_enabled
         self._made: list[weakref.ref[Tensor]] = []
         #: Whether a level below, or ordinary autograd, has recorded any of its calls.
