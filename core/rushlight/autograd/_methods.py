@@ -21,7 +21,8 @@ from rushlight.autograd._node import (
     untracked,
 )
 from rushlight.autograd._views import edge_of
-from rushlight.dispatch.keys import PYTHON, QUANTIZED, SPARSE
+from rushlight.dispatch.keys import FUNCTIONALIZE, PYTHON, QUANTIZED, SPARSE
+from rushlight.dispatch.state import local
 from rushlight.tensors.tensor import Tensor, method, settle
 
 
@@ -162,7 +163,7 @@ def detach_(self: Tensor) -> Tensor:
     """Drop this tensor's history, making it a leaf that needs no gradient."""
     if self._view is not None:
         raise RuntimeError("detach_: cannot detach a view in place; use detach() instead")
-    if self._impl.level:
+    if self._impl.level or FUNCTIONALIZE in local.state.included:  # the history is further in
         self._storage = self.detach()._storage
     if self.is_leaf:
         return requires_grad_(self, False)

@@ -13,7 +13,7 @@ from rushlight.autograd._saved import SavedTensor
 from rushlight.autograd._views import Origin, check_writable, edge_of, rebase
 from rushlight.autograd.anomaly_mode import is_anomaly_enabled, note_origin
 from rushlight.autograd.grad_mode import is_grad_enabled, no_grad
-from rushlight.dispatch.keys import BATCHED
+from rushlight.dispatch.keys import BATCHED, FUNCTIONALIZE
 from rushlight.dispatch.operator import operators
 from rushlight.dispatch.state import local
 from rushlight.tensors.tensor import Tensor, settle
@@ -23,6 +23,8 @@ __all__ = ["Function", "FunctionCtx", "once_differentiable"]
 #: Takes the ctx and a gradient for each result, and gives one for each edge. If it held the ctx
 #: itself, the two would be a cycle.
 Backward = Callable[["FunctionCtx", Gradients], Sequence[Any]]
+
+_TRANSFORMS = frozenset({BATCHED, FUNCTIONALIZE})
 
 
 class FunctionCtx(Node):
@@ -271,7 +273,7 @@ class Function:
             args, kwargs = bound.args[1:], bound.kwargs
         if kwargs:
             raise TypeError(f"{cls.__name__}.apply: give {', '.join(kwargs)} by position")
-        if BATCHED in local.state.included or _has_wrapper(args):
+        if not _TRANSFORMS.isdisjoint(local.state.included) or _has_wrapper(args):
             return Function._on_transformed(cls, args)
         return run(cls, args)
 

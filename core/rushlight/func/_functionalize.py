@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from rushlight.dispatch.keys import FUNCTIONALIZE, PYTHON, STAGE, DispatchKeySet, Plan
+from rushlight.dispatch.keys import BATCHED, FUNCTIONALIZE, PYTHON, STAGE, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, map_tensors, redispatch, tensors_in
 from rushlight.dispatch.state import local, using
 from rushlight.loops.iteration import check_distinct_elements, separate
@@ -22,6 +22,7 @@ from rushlight.ops.views import _as_strided
 from rushlight.tensors.impl import TensorImpl
 from rushlight.tensors.runtime import device_types
 from rushlight.tensors.tensor import Tensor, assemble
+from rushlight.tensors.wrappers import needs_gradient
 from rushlight.utils._pytree import tree_leaves, tree_map
 
 ONLY = frozenset({FUNCTIONALIZE})
@@ -40,6 +41,25 @@ class Memory:
         raise RuntimeError("a tensor escaped from inside functionalize; return it instead")
 
 
+class _Detached(Memory):
+    """Another's memory, as ``detach`` leaves it. It is the values that have histories."""
+
+    __slots__ = ("_source",)
+
+    def __init__(self, source: Memory) -> None:
+        self._source, self._nbytes = source, source._nbytes
+
+    @property
+    def value(self) -> Tensor:
+        return self._source.value.detach()
+
+    @value.setter
+    def value(self, value: Tensor) -> None:
+        raise NotImplementedError(
+            "functionalize: a tensor that requires grad cannot be written through detach()"
+        )
+
+
 def wrap(value: Tensor) -> Tensor:
     impl = value._impl
     return assemble(impl.with_keys(device_types[impl.device.type].keys, 0), Memory(value))
@@ -47,6 +67,21 @@ def wrap(value: Tensor) -> Tensor:
 
 def is_wrapper(tensor: Tensor) -> bool:
     return isinstance(tensor._storage, Memory)
+
+
+def is_tracked(tensor: Tensor) -> bool:
+    """Whether it is a wrapper whose value requires grad. A wrapper never says so itself."""
+    return is_wrapper(tensor) and needs_gradient(tensor._storage.value)
+
+
+def _detaching(view: Plan) -> Plan:
+    def run(self: Tensor) -> Tensor:
+        result: Tensor = view(self)
+        if is_tracked(self):
+            result._storage = _Detached(self._storage)
+        return result
+
+    return run
 
 
 def read(tensor: Tensor) -> Tensor:
@@ -92,7 +127,8 @@ def _pure_form(op: Operator, args: tuple[Any, ...]) -> Operator:
 @FUNCTIONALIZE.handler
 def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
     if op.schema.returns_view:
-        return redispatch(op, keys - {PYTHON, STAGE}, args)
+        view = redispatch(op, keys - {PYTHON, STAGE}, args)
+        return _detaching(view) if op.name == "detach" else view
     below, written = local.state.without(ONLY), op.schema.written
 
     def run(*args: Any) -> Any:
@@ -138,14 +174,16 @@ def _plan(op: Operator, keys: DispatchKeySet, args: tuple[Any, ...]) -> Plan:
 def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
     """A function with the same results and effects, which calls no operator that writes.
 
-    The exception is one ``copy_`` at the end, for each argument that ``func`` changed.
+    The exception is one ``copy_`` at the end, for each argument that ``func`` changed. Inside
+    ``grad``, or a ``vmap`` with "different" randomness, ``func`` is run as it is.
     """
     if remove != "mutations":
         raise NotImplementedError(f"functionalize: only 'mutations' can be removed, not {remove!r}")
 
     @functools.wraps(func)
     def functional(*args: Any, **kwargs: Any) -> Any:
-        if FUNCTIONALIZE in local.state.included:
+        # Such a level would wrap the wrappers, and so lose sight of its own tensors within them.
+        if FUNCTIONALIZE in local.state.included or BATCHED in local.state.included:
             return func(*args, **kwargs)
         leaves = tree_leaves((args, kwargs))
         given = {id(x): x for x in leaves if isinstance(x, Tensor) and not is_sparse(x)}

@@ -12,6 +12,7 @@ from rushlight.autograd._recording import recipes
 from rushlight.autograd.function import Function, FunctionCtx
 from rushlight.autograd.grad_mode import is_grad_enabled, set_grad_enabled
 from rushlight.dispatch.operator import Operator, map_tensors
+from rushlight.func._functionalize import is_tracked
 from rushlight.func._levels import Grad, Vmap, ambient, map_results, pass_down, top_level
 from rushlight.func._rules._common import laid_out
 from rushlight.func._tangents import by_own_jvp
@@ -30,6 +31,10 @@ class VmapInfo(NamedTuple):
 
 def _apply(cls: type[Function], args: tuple[Any, ...]) -> Any:
     tensors = [x for x in tree_leaves(args) if isinstance(x, Tensor)]
+    if is_grad_enabled() and any(map(is_tracked, tensors)):
+        raise NotImplementedError(
+            f"{cls.__name__}: inside functionalize, a Function cannot be differentiated"
+        )
     level = top_level(cls.__name__, tensors)
     drawing = ambient(Vmap)
     if drawing and (level is None or (level.is_running and drawing.number > level.number)):
@@ -44,8 +49,8 @@ def _apply(cls: type[Function], args: tuple[Any, ...]) -> Any:
         return _apply(cls, _unwrapped(level, tuple(inner)))
 
     if isinstance(level, Grad):
-        is_tracked = any(level.owns(x) and x.requires_grad for x in tensors)
-        if not (level.is_running and is_tracked and is_grad_enabled()):
+        is_needed = any(level.owns(x) and x.requires_grad for x in tensors)
+        if not (level.is_running and is_needed and is_grad_enabled()):
             return pass_down(level, lower, args)
     if cls.setup_context is Function.setup_context:
         raise RuntimeError(
