@@ -171,3 +171,17 @@ def test_functional_products_have_no_history_unless_asked():
             product(
                 lambda x, y, f=function: f(x), (X, X), v if len(v) == 2 else (v, v), strict=True
             )
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_tensor_within_another_argument_can_be_written_with_tracked_values(by_name):
+    def cached(x, state, log):
+        state["keys"][0][1:] = x[1:].square()
+        log.append("called")
+        return state["keys"][0] @ V
+
+    keys, log = rl.zeros(3), []
+    state, gradient = {"keys": [keys]}, func.grad(cached)
+    found = gradient(X, state=state, log=log) if by_name else gradient(X, state, log)
+    assert_close((found, keys), (rl.tensor([0.0, -4.0, -4.0]), rl.tensor([0.0, 1.0, 4.0])))
+    assert log == ["called"] and not keys.requires_grad

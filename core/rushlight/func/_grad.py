@@ -31,6 +31,10 @@ def positions_of(name: str, argnums: Argnums, count: int) -> list[int]:
     return positions
 
 
+def _is_plain(value: Any) -> bool:
+    return type(value) is Tensor and can_wrap(value)
+
+
 class Recording:
     """One call of a function at a level of its own, and the graph that it left there."""
 
@@ -42,9 +46,10 @@ class Recording:
     ) -> tuple[Any, Any]:
         """The function's output, and what it returned beside that."""
         level = self._level
-        given = [self._constant(x) for x in args]
-        for position in positions:
-            given[position] = tree_map(self._leaf, args[position])
+        given = [
+            tree_map(self._leaf, x) if at in positions else self.constant(x)
+            for at, x in enumerate(args)
+        ]
         self._leaves, self._inputs = tree_flatten(tuple([given[at] for at in positions]))
         with autograd.enable_grad():
             returned = func(*given)
@@ -56,10 +61,14 @@ class Recording:
             self._ends = list(map(self._end, tree_leaves(output)))
         return tree_map(level.unwrap, output), tree_map(level.unwrap, aux)
 
-    def _constant(self, value: Any) -> Any:
-        """Wrapped, another argument can be written with values that depend on the inputs."""
-        is_plain = type(value) is Tensor and can_wrap(value)
-        return self._level.adopt(value) if is_plain else value
+    def constant(self, tree: Any) -> Any:
+        """Wrapped, another argument can be written with values that depend on the inputs.
+
+        One that holds no tensor to wrap stays the same object.
+        """
+        if not any(map(_is_plain, tree_leaves(tree))):
+            return tree
+        return tree_map(lambda x: self._level.adopt(x) if _is_plain(x) else x, tree)
 
     def _leaf(self, value: Any) -> Tensor:
         if not isinstance(value, Tensor):
@@ -110,7 +119,8 @@ def _value_and_gradient(
     positions, outer_mode = positions_of(name, argnums, len(args)), autograd.is_grad_enabled()
     with Grad() as level:
         recording = Recording(name, level)
-        output, aux = recording.call(lambda *x: func(*x, **kwargs), args, positions, has_aux)
+        named = {key: recording.constant(x) for key, x in kwargs.items()}
+        output, aux = recording.call(lambda *x: func(*x, **named), args, positions, has_aux)
         if not isinstance(output, Tensor) or output.ndim:
             got = output._impl if isinstance(output, Tensor) else type(output).__name__
             raise RuntimeError(
