@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from rushlight.dispatch.operator import operators
 from rushlight.func import _batching, vjp, vmap
-from rushlight.func._rules._common import ReadsValue
+from rushlight.func._rules._common import RULES, ReadsValue
 from rushlight.testing._table import ROWS
 from rushlight.testing._table.row import Make, Plain
 from rushlight.testing.conformance._operands import instances, substitute
@@ -181,3 +182,7 @@ def test_vmap_equals_a_loop(row):
     assert compared or not any(
         itertools.starmap(functools.partial(gives_floats, row), batches(row))
     )
+
+
+def test_every_rule_is_for_an_operator_that_exists():
+    assert RULES.keys() <= {op.qualified_name for op in operators.values()}
