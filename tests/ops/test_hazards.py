@@ -138,3 +138,24 @@ def test_addbmm_grows_a_target_that_broadcasts_but_never_over_its_neighbours():
 def test_a_bad_dimension_of_narrow_copy_is_either_kind_of_error(kind):
     with pytest.raises(kind, match=r"narrow_copy.*out of range"):
         rl.ones(2).narrow_copy(1, 0, 0)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, rl.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("dtype", [rl.float32, rl.int64])
+def test_a_0_dim_tensor_keeps_its_range_beside_a_half_type(device, dtype, wrap):
+    small = rl.full((40,), 2.0**-10, dtype=rl.float16, device=device, requires_grad=True)
+    large = rl.tensor(2**17, dtype=dtype, device=device)
+
+    def scale(x, by):
+        return x * by, by * x, x.clone().mul_(by), x * 2.0**24 / by
+
+    found = wrap(scale)(small, large)
+    assert [x.dtype for x in found] == [rl.float16] * 4
+    assert [x.tolist() for x in found] == [[value] * 40 for value in (128, 128, 128, 0.125)]
+    found[0].backward(small.detach())
+    assert small.grad.tolist() == [128] * 40
+
+
+def test_a_0_dim_tensor_is_rounded_to_be_compared_with_a_half_type(device):
+    tenths = rl.full((3,), 0.1, dtype=rl.float16, device=device)
+    assert (tenths == rl.tensor(0.1, device=device)).tolist() == [True] * 3

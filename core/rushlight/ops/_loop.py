@@ -155,15 +155,28 @@ class Loop:
             common = common.to_real()
         return common if self.promotion is rules.COMPARE else dtypes.widened(common)
 
-    def _evaluate(self, values: dict[str, Any], common: dtypes.dtype) -> tuple[Tensor, ...]:
+    def _unrounded(self, args: Sequence[Any], common: dtypes.dtype) -> frozenset[str]:
+        """The numbers and 0-dim tensors, which keep their precision beside a half type."""
+        if dtypes.widened(common) is common or self.promotion is rules.COMPARE:
+            return frozenset()
+        given = zip(self.op.schema.positions, args, strict=True)
+        return frozenset(
+            name
+            for name, x in given
+            if not isinstance(x, Tensor) or not (x._impl.shape or x._impl.dtype is common)
+        )
+
+    def _evaluate(
+        self, values: dict[str, Any], common: dtypes.dtype, unrounded: frozenset[str]
+    ) -> tuple[Tensor, ...]:
         """Convert the tensors to the dtype that is computed in, run the body, and convert back."""
         wide, schema = dtypes.widened(common), self.op.schema
         converts = self.promotion is not rules.NONE
         for parameter in schema.arguments:
             value = values[parameter.name]
             if converts and self.promotes(parameter) and value is not None:
-                if value._impl.dtype is not wide or value._impl.shape:
-                    value = _convert(value, common)  # a scalar keeps its precision
+                if parameter.name not in unrounded:
+                    value = _convert(value, common)
                 values[parameter.name] = _convert(value, wide)
         body = complex_bodies.get(self.body, self.body) if common.is_complex else self.body
         code = body.__code__
@@ -181,7 +194,7 @@ class Loop:
             if dtype := self._scalar_dtype(parameter, value, call.common):
                 value = operators["prims.full"]((), rules.wrap(value, dtype), dtype, call.device)
             values[parameter.name] = call.dims if parameter.name == self.along else value
-        return self._evaluate(values, call.common)
+        return self._evaluate(values, call.common, self._unrounded(args, call.common))
 
     def _drops_dims(self, args: Sequence[Any]) -> bool:
         return self.reduces and not self.argument(args, "keepdim")
@@ -213,9 +226,11 @@ class Loop:
             elif dtype := self._scalar_dtype(parameter, value, call.common):
                 value = _Operand(dtype, ())
             signature.append(value)
-        default = dtypes.get_default_dtype()
+        unrounded, default = self._unrounded(args, call.common), dtypes.get_default_dtype()
         try:
-            return _trace(self, tuple(signature), call.common, call.device, extras, default)
+            return _trace(
+                self, tuple(signature), call.common, unrounded, call.device, extras, default
+            )
         except NotImplementedError:
             if not call.common.is_complex:
                 raise
@@ -372,6 +387,7 @@ def _trace(
     loop: Loop,
     signature: tuple[Any, ...],
     common: dtypes.dtype,
+    unrounded: frozenset[str],
     where: device,
     extras: frozenset[str],
     default_dtype: dtypes.dtype,  # the body may depend on it through promotion
@@ -381,7 +397,7 @@ def _trace(
     operands = {name: value for name, value in values.items() if isinstance(value, _Operand)}
 
     def run(**symbols: Tensor) -> tuple[Tensor, ...]:
-        results = list(loop._evaluate(values | symbols, common))
+        results = list(loop._evaluate(values | symbols, common, unrounded))
         for slot, position in enumerate(schema.written):
             results[slot] = _convert(results[slot], signature[position].dtype)
         return tuple(results)
