@@ -225,3 +225,9 @@ def test_a_copy_through_a_view_keeps_the_meaning_of_the_base(view):
     assert base.dequantize().equal(x)
     with pytest.raises(RuntimeError, match="one scale cannot take a scale for each channel"):
         view(rl.quantize_per_tensor(x, 1.0, 0, rl.qint8)).copy_(base)
+
+
+@pytest.mark.parametrize("make", [rl.ones(3).to, lambda dtype: rl.empty(3, dtype=dtype)])
+def test_a_quantized_dtype_without_a_scale_is_refused(make):
+    with pytest.raises(TypeError, match="needs a scale; make it with quantize_per_tensor"):
+        make(rl.qint8)

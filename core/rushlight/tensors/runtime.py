@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from rushlight.tensors.collectives import Collectives
 from rushlight.tensors.devices import device
-from rushlight.tensors.dtypes import dtype
+from rushlight.tensors.dtypes import QUANTIZED, dtype
 from rushlight.tensors.streams import Event, Stream
 
 
@@ -156,6 +156,8 @@ class DeviceType:
     keys: frozenset[Any]  # the dispatch keys that its tensors start with
 
     def require(self, wanted: dtype) -> None:
+        if wanted in QUANTIZED:
+            raise TypeError(f"a {wanted} tensor needs a scale; make it with quantize_per_tensor")
         if wanted not in self.dtypes:
             raise TypeError(f"the {self.name} device does not support {wanted}; use another dtype")
 
