@@ -224,12 +224,15 @@ def test_past_the_limit_new_shapes_run_eagerly_and_the_guard_is_named(caplog):
 def test_capture_stops_while_it_does_not_pay_and_starts_again_when_it_does():
     function = rl.compile(lambda x: (x * 2).sin().cos())
 
-    def compiled_calls(size):
+    def compiled_calls(size, count):
         x = rl.ones(size, requires_grad=True)
-        return ["Compiled" in function(x).grad_fn.name() for _ in range(100)]
+        return [n for n in range(count) if "Compiled" in function(x).grad_fn.name()]
 
-    small, large = compiled_calls(4), compiled_calls(400_000)
-    assert all(small[:10]) and sum(small[50:]) <= 1 and all(large[-20:])
+    small = compiled_calls(4, 4100)
+    assert small[:10] == list(range(10))
+    assert [wait for wait in np.diff(small) if wait > 1] == [64, 128, 256, 512, 1024, 1024, 1024]
+    assert compiled_calls(400_000, 1050)[-20:] == list(range(1030, 1050))
+    assert [wait for wait in np.diff(compiled_calls(4, 200)) if wait > 1] == [64]
 
 
 def test_a_profile_has_an_event_for_each_segment_and_its_backward():

@@ -14,7 +14,7 @@ PER_SEGMENT, PER_VALUE = 40.0, 3.0  # to flush; and to record a result or an inp
 _PER_CALL, _PER_BYTE = 2.5, 1e-4  # for a launch; and to write a byte and read it back
 
 _PATIENCE = 2000.0
-_TRIAL_EVERY = 64  # calls
+_FIRST_WAIT, _LONGEST_WAIT = 64, 1024  # in calls, from one trial to the next
 
 
 def saving(built: Executable) -> float:
@@ -30,16 +30,25 @@ def saving(built: Executable) -> float:
 
 
 class Account:
-    """One function's recent gains and losses. In debt, it runs eagerly but for a trial at times."""
+    """One function's recent gains and losses.
+
+    In debt, it runs eagerly but for a trial at times. A trial may trace new shapes, which costs
+    many calls' time, so the wait doubles after each until the function is in credit again.
+    """
 
     def __init__(self) -> None:
-        self._balance, self._skipped = 0.0, 0
+        self._balance, self._skipped, self._wait = 0.0, 0, _FIRST_WAIT
 
     def add(self, gain: float) -> None:
         self._balance = max(-_PATIENCE, min(self._balance + gain, _PATIENCE))
+        if self._balance > 0:
+            self._wait = _FIRST_WAIT
 
     def should_capture(self) -> bool:
         if self._balance > -_PATIENCE:
             return True
         self._skipped += 1
-        return self._skipped % _TRIAL_EVERY == 0
+        if self._skipped < self._wait:
+            return False
+        self._skipped, self._wait = 0, min(2 * self._wait, _LONGEST_WAIT)
+        return True
