@@ -7,19 +7,19 @@ Scales are in no plan's key, and are read on every call.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from rushlight.dispatch.keys import Plan
 from rushlight.dispatch.operator import Operator, map_tensors, tensors_in
 from rushlight.dispatch.state import below_layers
+from rushlight.ops._rule_table import RuleTable
 from rushlight.ops.quantization import checked, integers_of, rounded, values_of, wrap
 from rushlight.tensors import dtypes
 from rushlight.tensors.quantizers import Quantizer
 from rushlight.tensors.tensor import Tensor
 
-Rule = Callable[..., Any]  # takes the operator, and then its arguments
-_RULES: dict[str, Rule] = {}
+_RULES = RuleTable()
+_rule = _RULES.rule
 
 
 def plan(op: Operator, args: tuple[Any, ...]) -> Plan:
@@ -29,14 +29,6 @@ def plan(op: Operator, args: tuple[Any, ...]) -> Plan:
     if rule is None:
         _refuse(op)
     return below_layers(functools.partial(rule, op))
-
-
-def _rule(names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names.split(), rule))
-        return rule
-
-    return register
 
 
 def _refuse(op: Operator, what: str = "quantized tensors") -> NoReturn:

@@ -6,14 +6,14 @@ The layers that assume strides, for their formulas or their views, are stood in 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from rushlight.dispatch import keys as layers
 from rushlight.dispatch.keys import SPARSE, DispatchKey, DispatchKeySet, Plan
 from rushlight.dispatch.operator import Operator, map_tensors, operators, redispatch, tensors_in
 from rushlight.dispatch.state import below_layers
 from rushlight.ops._declare import check_storable
+from rushlight.ops._rule_table import RuleTable
 from rushlight.ops._sparse import is_sparse
 from rushlight.sparse._entries import (
     PRIMITIVES,
@@ -27,19 +27,8 @@ from rushlight.sparse._entries import (
 from rushlight.sparse._pattern import constant, not_constant
 from rushlight.tensors.tensor import Tensor
 
-#: Takes the operator, and then its arguments.
-Rule = Callable[..., Any]
-_Rule = TypeVar("_Rule", bound=Rule)
-#: By the operator's name, for all its overloads. An in-place form needs none of its own.
-RULES: dict[str, Rule] = {}
-
-
-def rule(names: str) -> Callable[[_Rule], _Rule]:
-    def register(function: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(names.split(), function))
-        return function
-
-    return register
+RULES = RuleTable()  # an in-place form needs no rule of its own
+rule = RULES.rule
 
 
 @rule("adjoint movedim narrow stack")
